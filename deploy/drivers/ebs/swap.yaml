@@ -1,0 +1,10 @@
+# For the aws-ebs-csi-driver chart: swaps both sidecars for Sutler. Put your own registry in.
+sidecars:
+  provisioner:
+    image:
+      repository: registry.example/sutler/csi-provisioner
+      tag: v0.1.0
+  attacher:
+    image:
+      repository: registry.example/sutler/csi-attacher
+      tag: v0.1.0
