@@ -1,1 +1,5 @@
-fn main() {}
+//! Sutler against a real control plane, under the RBAC that it ships, beside a scriptable driver.
+
+mod harness;
+
+mod lifecycle;

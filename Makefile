@@ -1,0 +1,37 @@
+# Tools that are not on PATH are installed from conda-forge into ~/.cache/sutler, if micromamba is there.
+
+# One set of flags for every debug build, so that the demo, the lints and the tests share their dependencies.
+ALL := --workspace --features sutler/e2e
+KIT := target/debug/sutler-kit
+SCRIPTS := $(shell find .ci deploy -type f \( -name '*.sh' -o -name run \))
+
+.PHONY: demo demo-up test lint build debug chaos
+
+## Show a claim become a volume that a plugin names, then clean up.
+demo: debug
+	@$(KIT) demo --sutler target/debug/sutler
+
+## The same, but leave the cluster up and print its kubeconfig.
+demo-up: debug
+	@$(KIT) demo --sutler target/debug/sutler --keep
+
+## The lints and all tests. The end-to-end ones mostly wait, so more run at once than there are cores.
+test: lint
+	cargo test $(ALL) -- --test-threads=4
+
+lint: debug
+	cargo fmt --all --check
+	cargo clippy $(ALL) --all-targets -- --deny warnings
+	$(KIT) tool shellcheck $(SCRIPTS)
+
+## Leaves target/release/sutler and target/plugins/<name>.wasm.
+build:
+	cargo build --release --package sutler
+	cargo run --package sutler-kit -- plugins
+
+## The long chaos run. Set SUTLER_CHAOS_SEED to repeat one.
+chaos:
+	SUTLER_CHAOS_KILLS=500 SUTLER_CHAOS_CLAIMS=10000 cargo test $(ALL) --test e2e chaos -- --nocapture
+
+debug:
+	cargo build $(ALL)
