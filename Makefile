@@ -23,6 +23,7 @@ lint: debug
 	cargo fmt --all --check
 	cargo clippy $(ALL) --all-targets -- --deny warnings
 	$(KIT) tool shellcheck $(SCRIPTS)
+	$(MAKE) --directory plugins/examples/python lint
 
 ## Leaves target/release/sutler and target/plugins/<name>.wasm.
 build:

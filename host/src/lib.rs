@@ -7,3 +7,4 @@ pub mod csi;
 pub mod metrics;
 pub mod objects;
 pub mod plan;
+pub mod policy;
