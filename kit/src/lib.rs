@@ -4,6 +4,7 @@
 //! sidecars against them. Faults go in through [`Driver::on`] and [`Proxy::on`]. None of this is in the sidecar's binary.
 
 mod account;
+mod debian;
 mod drafts;
 pub mod driver;
 mod objects;
@@ -24,7 +25,7 @@ pub use drafts::Draft;
 pub use driver::Driver;
 pub use objects::{Object, Scope};
 pub use plane::{ControlPlane, PlaneOptions};
-pub use process::{Process, free_port};
+pub use process::{Process, free_port, output_of};
 pub use proxy::Proxy;
 pub use rig::{POLICY_CONFIGMAP, Rig, Setup};
 pub use script::Rule;

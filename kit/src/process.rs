@@ -118,6 +118,15 @@ impl Drop for Process {
     }
 }
 
+/// Runs `command` to its end and returns its output. A failure carries what it printed as errors.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    if !output.status.success() {
+        bail!("{command:?} failed ({}): {}", output.status, String::from_utf8_lossy(&output.stderr));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
 /// Starts a child that the kernel kills when this process dies.
 ///
 /// The kernel does so when the *thread* that started it ends, so all children come from one thread that never does.

@@ -7,6 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::debian;
+
 pub(crate) const WASM_TARGET: &str = "wasm32-unknown-unknown";
 
 /// conda-forge packages that are installed together, into one folder of the cache.
@@ -33,7 +35,7 @@ const RUST_WASM: Bundle = Bundle {
     advice: "run `rustup target add wasm32-unknown-unknown`",
 };
 
-/// The path of `program`: from `KUBEBUILDER_ASSETS` or `PATH`, else from conda-forge.
+/// The path of `program`: from `KUBEBUILDER_ASSETS` or `PATH`, else from conda-forge or Debian.
 pub fn find(program: &str) -> Result<PathBuf> {
     let assets = env::var_os("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(program));
     if let Some(path) = assets.filter(|path| path.is_file()).or_else(|| which::which(program).ok()) {
@@ -42,9 +44,11 @@ pub fn find(program: &str) -> Result<PathBuf> {
     if KUBERNETES_PROGRAMS.contains(&program) {
         return KUBERNETES.provide(program);
     }
+    if let Some(package) = debian::package_of(program) {
+        return debian::provide(&cache()?, package, program);
+    }
     let package = match program {
         "helm" => "kubernetes-helm",
-        "promtool" => "prometheus",
         same => same,
     };
     Bundle { folder: program, packages: &[package], advice: &format!("put {program} on PATH") }.provide(program)
