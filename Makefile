@@ -34,5 +34,7 @@ build:
 chaos:
 	SUTLER_CHAOS_KILLS=500 SUTLER_CHAOS_CLAIMS=10000 cargo test $(ALL) --test e2e chaos -- --nocapture
 
+include deploy/deploy.mk
+
 debug:
 	cargo build $(ALL)

@@ -13,6 +13,9 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+# UMOCI may name another command to run it by.
+read -ra umoci <<<"${UMOCI:-umoci}"
+
 fail() {
   echo "image.sh: $*" >&2
   exit 1
@@ -45,12 +48,12 @@ archive() {
   local root=$1 image=$2 entrypoint=$3 file=$4 layout=$scratch/layout
   local target=$layout:$image
   rm -rf "$layout"
-  umoci init --layout "$layout"
-  umoci new --image "$target"
+  "${umoci[@]}" init --layout "$layout"
+  "${umoci[@]}" new --image "$target"
   # --rootless records the caller's files as root's.
-  umoci insert --rootless --image "$target" "$root" /
-  umoci config --image "$target" --config.entrypoint "$entrypoint" --config.env PATH=/
-  umoci gc --layout "$layout"
+  "${umoci[@]}" insert --rootless --image "$target" "$root" /
+  "${umoci[@]}" config --image "$target" --config.entrypoint "$entrypoint" --config.env PATH=/
+  "${umoci[@]}" gc --layout "$layout"
   tar --create --file "$file" --owner 0 --group 0 --directory "$layout" oci-layout index.json blobs
 }
 

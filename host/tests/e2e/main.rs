@@ -4,3 +4,4 @@ mod harness;
 
 mod lifecycle;
 mod policy;
+mod shipping;

@@ -1,0 +1,7 @@
+serviceAccount: controller
+policy:
+  plugins:
+    - name: naming
+      module: /plugins/naming.wasm
+      settings:
+        template: "{namespace}-{claim}"
