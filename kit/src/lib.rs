@@ -30,7 +30,7 @@ pub use proxy::Proxy;
 pub use rig::{POLICY_CONFIGMAP, Rig, Setup};
 pub use script::Rule;
 pub use sidecar::{Launch, Metrics, Sidecar};
-pub use wait::{PATIENCE, eventually, eventually_within, in_parallel, until};
+pub use wait::{PATIENCE, eventually, eventually_within, in_parallel, throughout, until};
 
 /// The CSI messages.
 pub mod csi {

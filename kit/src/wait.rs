@@ -37,6 +37,17 @@ pub async fn until(what: &str, mut probe: impl AsyncFnMut() -> Result<bool>) -> 
     eventually(what, async || Ok(probe().await?.then_some(()))).await
 }
 
+/// Polls `probe` for all of `span`, and fails if it is ever false. This is how to show that something does not happen.
+pub async fn throughout(span: Duration, what: &str, mut probe: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    eventually_within(span + PATIENCE, what, async || {
+        let over = start.elapsed() >= span;
+        ensure!(probe().await?, "after {:?} it was no longer true", start.elapsed());
+        Ok(over.then_some(()))
+    })
+    .await
+}
+
 /// Runs many API requests, a few dozen at a time, and returns their results in order.
 pub async fn in_parallel<T>(jobs: impl IntoIterator<Item = impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     stream::iter(jobs).buffered(32).try_collect().await

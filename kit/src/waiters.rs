@@ -50,6 +50,14 @@ impl Rig {
         self.bound(&self.claim(name).create().await?).await
     }
 
+    /// Waits until the PV of this name is Released.
+    pub async fn released(&self, name: &str) -> Result<PersistentVolume> {
+        let is_released = |volume: &PersistentVolume| {
+            volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Released"))
+        };
+        self.wait_for(name, "is Released", is_released).await
+    }
+
     /// Waits until the rig's driver has exactly `count` PVs.
     pub async fn has_volumes(&self, count: usize) -> Result<Vec<PersistentVolume>> {
         let what = format!("there are {count} PVs");

@@ -10,6 +10,7 @@ mod server;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -71,6 +72,7 @@ impl Driver {
             ledger: Mutex::new(Ledger::new(&options)?),
             options,
             calls: Mutex::default(),
+            connections: AtomicUsize::new(0),
             busy: Mutex::default(),
             script: Script::default(),
         };
@@ -120,6 +122,11 @@ impl Driver {
         self.ledger().by_name.keys().cloned().collect()
     }
 
+    /// How many connections it has accepted.
+    pub fn connections(&self) -> usize {
+        self.backend.connections.load(Ordering::Relaxed)
+    }
+
     /// Every call so far, in order of arrival.
     pub fn record(&self) -> Vec<Call> {
         self.backend.calls.lock().clone()
@@ -154,6 +161,7 @@ struct Backend {
     options: DriverOptions,
     ledger: Mutex<Ledger>,
     calls: Mutex<Vec<Call>>,
+    connections: AtomicUsize,
     /// The operations that a fault has queued, by subject and node.
     busy: Mutex<HashSet<(Rpc, String, String)>>,
     script: Script<Call, Fault>,

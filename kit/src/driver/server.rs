@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
 use hyper::body::Incoming;
@@ -27,6 +28,7 @@ pub(super) fn bind(socket: &Path) -> Result<UnixListener> {
 pub(super) async fn serve(listener: UnixListener, backend: Arc<Backend>) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
+        backend.connections.fetch_add(1, Ordering::Relaxed);
         let caller = stream.peer_cred().ok().and_then(|peer| peer.pid()).unwrap_or(0).unsigned_abs();
         let backend = backend.clone();
         let service = hyper::service::service_fn(move |request| {
