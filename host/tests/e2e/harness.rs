@@ -107,11 +107,6 @@ pub fn provisioner_secret(rig: &Rig, name: &str) -> Value {
     })
 }
 
-/// Whether a call creates the volume of this claim, under the stock name.
-pub fn is_for(call: &Call, claim: &PersistentVolumeClaim) -> bool {
-    claim.uid().is_some_and(|uid| call.subject().contains(&uid))
-}
-
 pub fn handle_of(volume: &PersistentVolume) -> String {
     json!(volume)["spec"]["csi"]["volumeHandle"].as_str().unwrap_or_default().to_owned()
 }
