@@ -54,13 +54,16 @@ async fn an_attachment_gets_the_stock_requests_finalizers_and_status() -> Result
 async fn failures_show_in_the_status_and_are_retried() -> Result<()> {
     let rig = attacher_setup("attach-errors").start().await?;
     let disk = Disk::new(&rig, "a").await?;
-    let _sutler = attacher(&rig).start().await?;
+    let proxy = rig.proxy().await?;
+    let _sutler = attacher(&rig).via(&proxy).start().await?;
 
     let full = rig.driver.on(Rpc::Publish, Fault::Fail(Code::ResourceExhausted, "no free slot".into()));
     let attachment = disk.request().await?;
     let error = disk.error("attachError").await?;
     assert_eq!(error["message"], "rpc error: code = ResourceExhausted desc = no free slot");
-    assert_eq!(error["errorCode"], 8);
+    // The API server stores the code only behind a feature gate, so it is looked for in the request.
+    let written = proxy.requests(|request| request.is("patch", "volumeattachments/status"));
+    assert_eq!(written[0].json()["status"]["attachError"]["errorCode"], 8);
     assert!(error["time"].is_string());
     full.lift();
     assert_eq!(json!(rig.attached(&attachment).await?.status)["attachError"], Value::Null);
