@@ -9,6 +9,7 @@ mod attach_settling;
 mod bursts;
 mod chaos;
 mod crashes;
+mod demo;
 mod detach_guard;
 mod journal;
 mod journal_store;
