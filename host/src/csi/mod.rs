@@ -1,6 +1,16 @@
 //! The CSI driver: its messages, the connection to it, and what its errors mean.
 
+mod caller;
+mod driver;
+mod error;
+mod secrets;
+
+pub use caller::{Caller, Turn};
+pub use driver::{Driver, Info};
+pub use error::{CallError, Outcome};
 use prost::bytes::Bytes;
+pub use proto::controller_service_capability::rpc::Type as Capability;
+pub use secrets::Secrets;
 
 use self::proto::volume_capability::{self, AccessType, MountVolume, access_mode::Mode};
 use crate::objects::{AccessMode, VolumeMode};

@@ -42,6 +42,16 @@ pub struct AttachmentError {
     pub message: String,
 }
 
+impl Attachment {
+    /// How to look up all the attachments of this one's volume.
+    pub fn volume(&self) -> Option<(Index, &Text)> {
+        let source = &self.spec.source;
+        let inline = source.inline_volume_spec.as_ref().and_then(|spec| spec.csi.as_ref());
+        let volume = source.persistent_volume_name.as_ref().map(|name| (Index::Volume, name));
+        volume.or(inline.map(|csi| (Index::Handle, &csi.volume_handle)))
+    }
+}
+
 impl Object for Attachment {
     const KIND: Kind = Kind::new("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments");
 
@@ -55,9 +65,6 @@ impl Object for Attachment {
     }
 
     fn indexes(&self) -> [Option<(Index, &Text)>; 2] {
-        let source = &self.spec.source;
-        let inline = source.inline_volume_spec.as_ref().and_then(|spec| spec.csi.as_ref());
-        let volume = source.persistent_volume_name.as_ref().map(|name| (Index::Volume, name));
-        [volume.or(inline.map(|csi| (Index::Handle, &csi.volume_handle))), Some((Index::Node, &self.spec.node_name))]
+        [self.volume(), Some((Index::Node, &self.spec.node_name))]
     }
 }

@@ -4,6 +4,7 @@
 //! cluster are interned: 20,000 volumes of one class share one copy of their annotations.
 
 mod attachment;
+mod capacity;
 mod claim;
 mod class;
 mod node;
@@ -14,6 +15,7 @@ mod volume;
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use attachment::*;
+pub use capacity::*;
 pub use claim::*;
 pub use class::*;
 pub use internment::ArcIntern as Shared;
@@ -52,6 +54,7 @@ pub enum Index {
     Volume,
     Node,
     Source,
+    Subject,
 }
 
 /// An object that can be watched and cached.

@@ -59,6 +59,11 @@ impl Node {
         self.spec.taints.iter().any(|taint| &*taint.key == "node.kubernetes.io/out-of-service")
     }
 
+    /// Whether the two agree on their health and their volumes.
+    pub fn has_state_of(&self, other: &Self) -> bool {
+        self.status == other.status && self.spec == other.spec
+    }
+
     /// Whether the kubelet has the volume mounted, or is about to mount it.
     pub fn uses(&self, driver: &str, handle: &str) -> bool {
         self.status.volumes_in_use.iter().any(|name| handle_in(name, driver) == Some(handle))
