@@ -1,5 +1,7 @@
 //! The edge between the generated WIT bindings and the SDK's plain types.
 
+mod arena;
+
 use std::marker::PhantomData;
 use std::time::Duration;
 
