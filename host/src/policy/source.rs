@@ -69,7 +69,8 @@ fn keys(entry: &Entry) -> [String; 2] {
 
 /// An entry's module, as it is stored.
 pub(super) fn module<'a>(files: &'a Files, entry: &Entry) -> Result<Cow<'a, [u8]>> {
-    if let Some(path) = entry.path() {
+    // No ConfigMap key or file name holds a slash. The commands add such keys to stand in for the sidecar's files.
+    if let Some(path) = entry.path().filter(|_| !files.contains_key(&entry.module)) {
         return Ok(read(path, MAX_MODULE_BYTES)?.into());
     }
     let stored = keys(entry).iter().find_map(|key| files.get(key));

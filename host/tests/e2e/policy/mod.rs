@@ -1,16 +1,21 @@
 //! Policy with real components: first the library alone, then a sidecar on a control plane.
 
 mod chain;
+mod claims;
 mod load;
+mod python;
+mod reclaim;
+mod reload;
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Instant};
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 use sutler::{
     plan::{Plan, Refusal, Request, Settings},
     policy::{self, Files, Policy, Step},
 };
-use sutler_kit::plugins::component;
+use sutler_kit::{Setup, Sidecar, plugins::component, until};
 use tokio::sync::OnceCell;
 
 use crate::harness::*;
@@ -71,6 +76,39 @@ fn object<T: serde::de::DeserializeOwned>(value: serde_json::Value) -> T {
 fn decide(policy: &Policy, request: Request) -> (Result<Plan, Refusal>, Vec<Step>) {
     let plan = Plan::stock(&request, &Settings::default()).unwrap();
     policy.provision(&Arc::new(request), plan)
+}
+
+/// Writes the rig's ConfigMap, with the modules `naming` and `rogue`.
+async fn write(rig: &Rig, entries: &[&str]) -> Result<ConfigMap> {
+    rig.set_policy(&yaml(entries), &[("naming", &component("naming")?), ("rogue", &component("rogue")?)]).await
+}
+
+/// Like [`write`], and waits until the sidecar has it in force.
+async fn apply(rig: &Rig, entries: &[&str]) -> Result<ConfigMap> {
+    let map = write(rig, entries).await?;
+    rig.event(&map, "PolicyLoaded", load(entries).await?.digest()).await?;
+    Ok(map)
+}
+
+async fn prepare(label: &str, entries: &[&str]) -> Result<Rig> {
+    let rig = Setup::new(label).grants(&["policy"]).start().await?;
+    write(&rig, entries).await?;
+    Ok(rig)
+}
+
+async fn start(label: &str, entries: &[&str]) -> Result<(Rig, Sidecar)> {
+    let rig = prepare(label, entries).await?;
+    let sidecar = sutler(&rig).policy().start().await?;
+    Ok((rig, sidecar))
+}
+
+/// Waits until the claim of this name is bound, and returns its PV.
+async fn volume_of(rig: &Rig, claim: &str) -> Result<PersistentVolume> {
+    rig.bound(&rig.get(claim).await?).await
+}
+
+fn reclaim_policy(volume: &PersistentVolume) -> &str {
+    volume.spec.as_ref().and_then(|spec| spec.persistent_volume_reclaim_policy.as_deref()).unwrap_or_default()
 }
 
 #[track_caller]
