@@ -104,7 +104,7 @@ pub struct Api {
 #[derive(Clone)]
 enum Lane {
     Work(Arc<Semaphore>),
-    /// Many workers wait for this one request, so it waits for none of them.
+    /// Many workers wait for this one request, so it waits for none of them. A write still counts against the rate.
     Urgent,
     /// Uses only what the rate limit has to spare.
     Background,
@@ -314,7 +314,13 @@ impl Resource {
         loop {
             match self.api.lane {
                 Lane::Background => self.api.pace.admit_spare().await,
-                _ => self.api.pace.admit().await,
+                Lane::Work(_) => self.api.pace.admit().await,
+                Lane::Urgent => {
+                    if request.method() != http::Method::GET {
+                        self.api.pace.charge();
+                    }
+                    self.api.pace.wait(Duration::ZERO).await;
+                }
             }
             let exchange = async {
                 let body = self.send(verb, request.clone()).await?.into_body();

@@ -55,7 +55,7 @@ impl Drop for Subscription {
 
 impl<T: Object> Cache<T> {
     pub fn new(api: &Api, driver: &Text) -> Arc<Self> {
-        Self::of(api.limited(0., 0).urgent().all::<T>(), driver)
+        Self::of(api.urgent().all::<T>(), driver)
     }
 
     /// A cache of only some objects.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 pub struct Pace {
     /// The time that one request costs; zero without a limit.
@@ -29,15 +29,22 @@ impl Pace {
     }
 
     pub async fn admit(&self) {
-        let now = Instant::now();
-        let at = {
-            let mut state = self.state.lock();
-            let owed = state.paid_at.saturating_duration_since(now);
-            state.paid_at = now + owed + self.interval;
-            (now + owed.saturating_sub(self.slack)).max(state.paused_until)
-        };
-        if at > now {
-            sleep_until(at).await;
+        self.wait(self.charge().saturating_sub(self.slack)).await;
+    }
+
+    /// Counts a request against the rate, and returns what was owed before it.
+    pub fn charge(&self) -> Duration {
+        let (now, mut state) = (Instant::now(), self.state.lock());
+        let owed = state.paid_at.saturating_duration_since(now);
+        state.paid_at = now + owed + self.interval;
+        owed
+    }
+
+    /// Waits for `time`, and until any pause is over.
+    pub async fn wait(&self, time: Duration) {
+        let time = time.max(self.state.lock().paused_until.saturating_duration_since(Instant::now()));
+        if !time.is_zero() {
+            sleep(time).await;
         }
     }
 

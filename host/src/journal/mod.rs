@@ -57,7 +57,7 @@ struct Progress {
 }
 
 impl Journal {
-    /// `workers` is how many claims can wait for one write.
+    /// `workers` is how many calls the driver gets at once.
     pub fn new(api: &Api, namespace: &str, status: Status, workers: usize) -> Self {
         let stem = format::stem(&status.driver, status.node.as_deref());
         let state = State {
@@ -111,6 +111,7 @@ impl Journal {
     pub fn mark_unsettled(&self, claim: &str) -> Option<Row> {
         let state = &mut *self.state.lock();
         state.batch.leave(claim);
+        self.changed.notify_one();
         let row = state.book.get_mut(claim)?;
         let before = row.clone();
         row.unsettled = true;

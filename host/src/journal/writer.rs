@@ -28,12 +28,13 @@ const RETRY_AFTER: Duration = Duration::from_millis(300);
 /// When to write next. A lone claim is written at once, and costs one round trip. In a burst, claims gather for a
 /// moment, so that a write carries dozens. Removals wait to ride along.
 pub(super) struct Batch {
-    full: usize,
+    workers: usize,
     waiting: usize,
     first_and_last: Option<(Instant, Instant)>,
     /// The claims on their first try, and when each was entered.
     recent: HashMap<Text, Instant>,
     in_burst: bool,
+    hurried: bool,
 }
 
 impl Batch {
@@ -41,9 +42,12 @@ impl Batch {
     const QUIET: Duration = Duration::from_millis(25);
     const LONGEST: Duration = Duration::from_millis(150);
     const REMOVALS_WAIT: Duration = Duration::from_millis(300);
+    /// A settled entry must be gone within a second, write included.
+    const LATEST: Duration = Duration::from_millis(700);
+    const FULL: usize = 50;
 
     pub fn new(workers: usize) -> Self {
-        Self { full: workers.min(50), waiting: 0, first_and_last: None, recent: HashMap::new(), in_burst: false }
+        Self { workers, waiting: 0, first_and_last: None, recent: HashMap::new(), in_burst: false, hurried: false }
     }
 
     pub fn enter(&mut self, claim: &Text, now: Instant) {
@@ -63,20 +67,27 @@ impl Batch {
 
     pub fn hurry(&mut self) {
         self.wait(Instant::now());
-        self.in_burst = false;
+        self.hurried = true;
     }
 
     fn due(&self, dirty_since: Instant) -> Instant {
         match self.first_and_last {
             None => dirty_since + Self::REMOVALS_WAIT,
-            Some((first, _)) if !self.in_burst || self.waiting >= self.full => first,
+            Some((first, _)) if self.hurried || self.waiting >= self.workers.min(Self::FULL) => first,
+            // Every worker has a claim that is already entered, so those that wait lose nothing.
+            Some(_) if self.recent.len() >= self.waiting + self.workers => dirty_since + Self::LATEST,
+            Some((first, _)) if !self.in_burst => first,
             Some((first, last)) => (last + Self::QUIET).min(first + Self::LONGEST),
         }
     }
 
     fn take(&mut self) {
         self.in_burst = self.waiting > 1;
-        (self.waiting, self.first_and_last) = (0, None);
+        self.clear();
+    }
+
+    fn clear(&mut self) {
+        (self.waiting, self.first_and_last, self.hurried) = (0, None, false);
     }
 }
 
@@ -106,7 +117,7 @@ impl Journal {
                 let state = &mut *self.state.lock();
                 if !state.book.is_dirty() {
                     // Whoever asked was served by the write that has just ended.
-                    (state.batch.waiting, state.batch.first_and_last) = (0, None);
+                    state.batch.clear();
                 }
                 state.book.is_dirty().then(|| state.batch.due(*dirty_since.get_or_insert_with(Instant::now)))
             };

@@ -8,11 +8,13 @@ use tokio::sync::watch;
 use super::Policies;
 use crate::{cluster::cache::Health, lease::Role};
 
+type Caches = Vec<watch::Receiver<Health>>;
+
 #[derive(Default)]
 pub struct Readiness {
     parts: OnceLock<(watch::Receiver<bool>, Option<Arc<Policies>>)>,
     /// For each role that this process leads, the caches that it still waits for; `None` once it works.
-    roles: Mutex<Vec<(Role, Option<Vec<watch::Receiver<Health>>>)>>,
+    roles: Mutex<Vec<(Role, Option<Caches>)>>,
 }
 
 impl Readiness {
@@ -32,13 +34,13 @@ impl Readiness {
         self.roles.lock().iter().any(|(other, _)| *other == role)
     }
 
-    fn set(&self, role: Role, waiting: Option<Vec<watch::Receiver<Health>>>) {
+    fn set(&self, role: Role, waiting: Option<Caches>) {
         self.forget_role(role);
         self.roles.lock().push((role, waiting));
     }
 
     /// Waits until the caches that `role` needs are complete.
-    pub async fn started(&self, role: Role, caches: Vec<watch::Receiver<Health>>) {
+    pub async fn started(&self, role: Role, caches: Caches) {
         self.set(role, Some(caches.clone()));
         for mut cache in caches {
             let _ = cache.wait_for(|health| *health == Health::Watching).await;

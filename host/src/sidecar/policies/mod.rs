@@ -42,10 +42,8 @@ impl Policies {
     pub fn follow(flags: &OwnFlags, namespace: &str, cluster: &Cluster) -> Result<Option<Arc<Self>>> {
         let Some(source) = Source::new(flags, namespace, &cluster.api)? else { return Ok(None) };
         let state = State { policy: None, status: PolicyStatus { source: source.name(), ..PolicyStatus::default() } };
-        let this = Arc::new(Self {
-            state: watch::Sender::new(state),
-            calls: Arc::new(Semaphore::new(policy::CONCURRENCY as usize)),
-        });
+        let this =
+            Arc::new(Self { state: watch::Sender::new(state), calls: Arc::new(Semaphore::new(policy::CONCURRENCY)) });
         tokio::spawn(this.clone().reload(source, cluster.events.clone()));
         Ok(Some(this))
     }

@@ -85,8 +85,7 @@ impl Source {
                     syntax::is_dns_label(namespace) && syntax::is_dns_subdomain(name),
                     "--policy-configmap takes [NAMESPACE/]NAME"
                 );
-                let cache =
-                    Cache::of(api.limited(0., 0).urgent().at(ConfigMap::KIND, namespace).named(name), &Text::default());
+                let cache = Cache::of(api.urgent().at(ConfigMap::KIND, namespace).named(name), &Text::default());
                 let notify = changed.clone();
                 Place::ConfigMap {
                     _subscription: cache.subscribe(move |_, _| notify.notify_one()),
