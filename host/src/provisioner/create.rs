@@ -30,7 +30,7 @@ impl Provisioner {
         let kind = kind.map(|kind| format!("{kind:?}")).unwrap_or_default();
         let labels = [class.or(inherited.as_ref().map(|row| &*row.entry.decision.class)).unwrap_or_default(), &kind];
 
-        match self.provision(&uid).await {
+        let next = match self.provision(&uid).await {
             Ok(Progress::Saved) => {
                 metrics::PROVISIONS.with_label_values(&labels).inc();
                 metrics::PROVISION_TIME.with_label_values(&labels).observe(started.elapsed().as_secs_f64());
@@ -43,7 +43,9 @@ impl Provisioner {
                 self.report(&uid, claim.as_deref(), &failure);
                 failure.next
             }
-        }
+        };
+        // Nothing but a turn settles an entry.
+        if next == Next::Done && self.journal.get(&uid).is_some() { Next::Retry } else { next }
     }
 
     async fn provision(&self, uid: &Text) -> Result<Progress, Failure> {

@@ -163,7 +163,6 @@ impl Provisioner {
             self.cluster().api.at(Claim::KIND, namespace).find(name).await?.context("it does not exist")?;
         ensure!(!source.is_unbound(), "it is not bound");
         ensure!(!source.metadata.is_deleting(), "it is being deleted");
-        ensure!(!source.class_name().is_empty(), "it has no StorageClass");
         ensure_fits(claim, source.requested_bytes())?;
         let volume = self.cluster().volumes.get(&source.spec.volume_name);
         let handle = volume.as_ref().and_then(|volume| volume.handle(&self.driver));
