@@ -72,7 +72,7 @@ metrics! {
     JOURNAL_OLDEST: IntGaugeVec "sutler_journal_oldest_unsettled_seconds" [] "Age of the oldest such entry";
     JOURNAL_WRITES: IntCounterVec "sutler_journal_writes_total" [] "Journal pages written";
     QUEUE_DEPTH: IntGaugeVec "sutler_queue_depth" ["operation"] "Items ready, in progress or waiting to be retried";
-    QUEUE_OLDEST: GaugeVec "sutler_queue_oldest_seconds" ["operation"] "Age of the oldest such item";
+    QUEUE_OLDEST: GaugeVec "sutler_queue_oldest_seconds" ["operation"] "Age of the oldest such item that is due or failing";
     DETACHES_HELD: IntGaugeVec "sutler_detach_held" [] "Detaches held because a healthy node uses the volume";
     IN_TREE_REFUSALS: IntCounterVec "sutler_in_tree_refusals_total" ["kind"] "Attempts refused for an in-tree volume";
     EVENTS_DROPPED: IntCounterVec "sutler_events_dropped_total" [] "Events that were not delivered";
@@ -80,7 +80,9 @@ metrics! {
 
 /// Publishes, as zero, the metrics that alerts must be able to see before anything has happened.
 pub fn init() {
-    for gauge in [&POLICY_REJECTED, &JOURNAL_ENTRIES, &JOURNAL_UNSETTLED, &JOURNAL_OLDEST, &DETACHES_HELD] {
+    for gauge in
+        [&DRIVER_CONNECTED, &POLICY_REJECTED, &JOURNAL_ENTRIES, &JOURNAL_UNSETTLED, &JOURNAL_OLDEST, &DETACHES_HELD]
+    {
         gauge.with_label_values(UNLABELLED);
     }
     for counter in [&JOURNAL_WRITES, &EVENTS_DROPPED] {

@@ -202,6 +202,7 @@ impl Queue {
             Stage::Active { again, .. } => *again = true,
             Stage::Waiting { until } => {
                 state.timers.remove(&(*until, key.clone()));
+                item.added = item.added.min(Instant::now());
                 item.stage = Stage::Ready { since: Instant::now() };
                 state.lanes[item.lane].ready[usize::from(item.turns > 0)].push(&item.group, key.clone());
                 self.adds.inc();
@@ -290,6 +291,10 @@ impl Queue {
             self.retries.inc_by(failed.into());
         }
         let until = now + delay.min(Duration::from_secs(86_400));
+        if let Next::After(_) = next {
+            // Work that was told to wait is not late.
+            item.added = until;
+        }
         item.stage = Stage::Waiting { until };
         state.timers.insert((until, key.clone()));
         if again {
