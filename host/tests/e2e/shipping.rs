@@ -41,6 +41,17 @@ async fn the_sidecar_serves_every_metric_that_the_alerts_and_the_dashboard_use()
     served.map_err(|error| error.context(format!("missing: {missing:?}")))
 }
 
+#[tokio::test]
+async fn a_sidecar_that_has_never_reached_its_driver_can_be_alerted_on() -> Result<()> {
+    let rig = Rig::new("unreached").await?;
+    rig.driver.stop().await;
+    let sidecar = sutler(&rig).spawn()?;
+    sidecar.logged("waiting for the driver").await?;
+
+    assert!(sidecar.metrics().await?.0.lines().any(|line| line == "sutler_driver_connected 0"));
+    Ok(())
+}
+
 /// The name, kind and rules of each role in a stream of YAML documents.
 fn roles_in(yaml: &str) -> Result<BTreeSet<String>> {
     let objects: Vec<Value> = serde_saphyr::from_multiple(yaml)?;
