@@ -166,7 +166,9 @@ impl<'a> Scenario<'a> {
         until("the disk is detached", async || {
             Ok(self.attachment().await?.is_none() && self.driver.ledger().publications().is_empty())
         })
-        .await
+        .await?;
+        // Until it has let go too, the controller manager would take the disk for attached, and check only once a minute.
+        until("the node lists no volume", async || Ok(self.listed().await? == (false, false))).await
     }
 
     async fn come_back(&self) -> Result<()> {
