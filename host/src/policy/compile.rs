@@ -70,7 +70,7 @@ pub async fn run(compiler: &Path, stored: Vec<u8>) -> Result<Compiled> {
         }
         Some(Signal::XCPU | Signal::KILL) => bail!("the compiler was stopped for using too much time or memory"),
         Some(_) => bail!("the compiler crashed ({}): {said}", output.status),
-        None => bail!("{}", said.trim().trim_start_matches("Error: ").trim_start_matches("error: ")),
+        None => bail!("{}", said.trim().trim_start_matches("sutler: ")),
     }
 }
 

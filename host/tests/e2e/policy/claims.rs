@@ -201,3 +201,55 @@ async fn a_shadow_plugin_only_reports() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_namespace_that_is_not_cached_yet_is_not_taken_as_unlabelled() -> Result<()> {
+    let rig =
+        prepare("late", &["name: naming, module: naming, settings: {template: '{namespace.label:team|none}'}"]).await?;
+    let proxy = rig.proxy().await?;
+    let _sidecar = sutler(&rig).policy().via(&proxy).start().await?;
+    rig.provision("before").await?;
+
+    proxy.lag("namespaces");
+    let namespace = rig.scoped("new");
+    rig.namespace(&namespace).label("team", "web").create().await?;
+    let claim = rig.claim("data").within(&namespace).create().await?;
+    // Claims are seen in order, so once this one is served the other has been tried.
+    rig.provision("after").await?;
+    proxy.catch_up();
+    assert!(rig.bound(&claim).await?.name_any().starts_with("web-"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_denial_whose_event_has_expired_is_said_again() -> Result<()> {
+    let (rig, _sidecar) = start("expired", &["name: rogue, module: rogue"]).await?;
+    let claim = rig.claim("data").annotate("rogue", "deny:ask the storage team").create().await?;
+    let event = rig.event(&claim, "ProvisioningDenied", "ask the storage team").await?;
+    rig.delete::<k8s_openapi::api::core::v1::Event>(&event.name_any()).await?;
+
+    // A change stands in for the timer, which takes minutes.
+    let mut changes = 0;
+    until("the denial is back", async || {
+        changes += 1;
+        rig.patch::<PersistentVolumeClaim>("data", json!({"metadata": {"labels": {"n": changes.to_string()}}})).await?;
+        Ok(rig.events(&claim).await?.iter().any(|event| event.reason.as_deref() == Some("ProvisioningDenied")))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn every_call_of_the_longest_chain_is_timed() -> Result<()> {
+    let entry = |n| format!("name: p{n}, module: naming, settings: {{template: '{{namespace}}-{{claim}}-{n}'}}");
+    let entries: Vec<_> = (1..=32).map(entry).collect();
+    let (rig, sidecar) = start("timed", &entries.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+    for n in 0..20 {
+        assert!(rig.provision(&format!("c{n}")).await?.name_any().starts_with(&rig.scoped(&format!("c{n}-32-"))));
+    }
+    let metrics = sidecar.metrics().await?;
+    let within = |seconds| metrics.sum("sutler_policy_call_seconds_bucket", &[("le", seconds)]);
+    assert!(within("+Inf") >= 640.);
+    let counts = ["0.000025", "0.00005", "0.0001", "+Inf"].map(within);
+    println!("calls within 25 us, 50 us, 100 us and in all: {counts:?}");
+    Ok(())
+}
