@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 
@@ -15,6 +15,7 @@ use crate::{
         Entry,
         format::{self, Status},
     },
+    objects::syntax::is_dns_label,
 };
 
 #[derive(clap::Args)]
@@ -22,7 +23,7 @@ pub struct Connection {
     /// The cluster [default: as for kubectl, or the pod's own]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The sidecar's namespace [default: all]
+    /// The sidecar's namespace [default: all, or for one named object the kubeconfig's]
     #[arg(short, long, default_value = "", hide_default_value = true)]
     pub namespace: String,
 }
@@ -42,10 +43,18 @@ impl Journal {
 
 impl Connection {
     pub async fn api(&self) -> Result<Api> {
-        Api::new(match &self.kubeconfig {
+        Ok(self.connect().await?.0)
+    }
+
+    /// A client, and the namespace in which to look for an object that is given by its name alone.
+    pub async fn connect(&self) -> Result<(Api, String)> {
+        let config = match &self.kubeconfig {
             Some(path) => api::configure(Some(path), None).await?,
-            None => kube::Config::infer().await?,
-        })
+            None => kube::Config::infer().await.map_err(|error| anyhow!("cannot find a cluster: {error}"))?,
+        };
+        let namespace = if self.namespace.is_empty() { &config.default_namespace } else { &self.namespace }.clone();
+        ensure!(is_dns_label(&namespace), "{namespace:?} is not a namespace's name");
+        Ok((Api::new(config)?, namespace))
     }
 
     /// The journals of `driver`, or of all drivers.

@@ -1,14 +1,14 @@
-//! `sutler status`.
+//! `sutler status`: what the leaders have written on their Leases and journals. It needs no route to a pod.
 
 use std::{fmt, process::ExitCode, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use super::{Output, connect::Connection};
+use super::{Connection, Output, answer};
 use crate::{
     cluster::{LEASE, api::Api},
     flags::go,
@@ -26,7 +26,7 @@ pub struct Arguments {
     #[arg(long)]
     driver: Option<String>,
     /// Wait until this policy is in force; fail if the current one is rejected instead
-    #[arg(long, value_name = "DIGEST")]
+    #[arg(long, value_name = "DIGEST", value_parser = digest)]
     wait_for: Option<String>,
     /// How long to wait for it
     #[arg(long, default_value = "1m", value_parser = go::duration, value_name = "TIME")]
@@ -35,6 +35,12 @@ pub struct Arguments {
     connection: Connection,
     #[command(flatten)]
     output: Output,
+}
+
+/// An empty one, from a failed `$(sutler pack -o digest)`, must not pass for a long wait.
+fn digest(text: &str) -> Result<String, &'static str> {
+    let is_digest = text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_digest.then(|| text.to_ascii_lowercase()).ok_or("give the 16 digits that `sutler pack -o digest` prints")
 }
 
 #[derive(Serialize)]
@@ -103,19 +109,22 @@ impl Arguments {
             let policies: Vec<_> =
                 report.journals.iter().filter_map(|journal| journal.status.policy.as_ref()).collect();
             let Some(digest) = &self.wait_for else { return self.output.print(&report).map(|()| ExitCode::SUCCESS) };
+            let mut failure = None;
             for policy in &policies {
                 if let Some(error) = &policy.error
                     && is_current(&api, policy).await?
                 {
-                    bail!("the policy in {} was rejected: {error}", policy.source);
+                    failure = Some(format!("the policy in {} was rejected: {error}", policy.source));
                 }
             }
-            if !policies.is_empty() && policies.iter().all(|policy| policy.digest.as_ref() == Some(digest)) {
-                return self.output.print(&report).map(|()| ExitCode::SUCCESS);
+            let in_force = !policies.is_empty() && policies.iter().all(|policy| policy.digest.as_ref() == Some(digest));
+            if !in_force && started.elapsed() > self.timeout {
+                failure.get_or_insert(format!("policy {digest} is not in force after {:?}", self.timeout));
             }
-            if started.elapsed() > self.timeout {
+            if in_force || failure.is_some() {
                 self.output.print(&report)?;
-                bail!("policy {digest} is not in force after {:?}", self.timeout);
+                failure.iter().for_each(|failure| eprintln!("sutler: {failure}"));
+                return Ok(answer(failure.is_none()));
             }
             sleep(Duration::from_millis(200)).await;
         }
