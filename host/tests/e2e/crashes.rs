@@ -30,6 +30,14 @@ impl Tripwire {
     }
 }
 
+/// Starts the sidecar and lets it finish its own first writes, which are no part of a life.
+async fn take_over(rig: &Rig, launch: &Launch) -> Result<Sidecar> {
+    let sutler = launch.start().await?;
+    sutler.logged("provisioner started").await?;
+    journal_is_taken_over(rig).await?;
+    Ok(sutler)
+}
+
 struct Bench {
     rig: Rig,
     _proxy: Proxy,
@@ -54,8 +62,7 @@ impl Bench {
             (call.is_effect() && csi_wire.lock().holds(format!("{:?}", call.rpc))).then_some(Fault::Hang)
         });
         let launch = hasty(&rig).via(&proxy).args(LONG_LEASE).arg("--roles=provisioner,attacher");
-        let sutler = launch.start().await?;
-        sutler.logged("provisioner started").await?;
+        let sutler = take_over(&rig, &launch).await?;
         Ok(Self { rig, _proxy: proxy, launch, sutler, wire, withdraw, killed_before: Vec::new() })
     }
 
@@ -74,8 +81,7 @@ impl Bench {
             withdraw(&self.rig).await?;
         }
         self.killed_before.extend(std::mem::take(&mut *self.wire.lock()).held);
-        self.sutler = self.launch.start().await?;
-        self.sutler.logged("provisioner started").await?;
+        self.sutler = take_over(&self.rig, &self.launch).await?;
         if self.withdraw { Ok(None) } else { step(&self.rig).await.map(Some) }
     }
 

@@ -73,6 +73,15 @@ pub async fn journal(rig: &Rig) -> Result<Vec<String>> {
     Ok(texts.flat_map(|text| text.lines()).map(String::from).collect())
 }
 
+/// Waits until the holder of the provisioner's Lease has rewritten the journal, the last step of taking over.
+pub async fn journal_is_taken_over(rig: &Rig) -> Result<()> {
+    until("the leader has signed the journal", async || {
+        let Some(leader) = rig.holder(&rig.provisioner_lease()).await? else { return Ok(false) };
+        Ok(journal_pages(rig).await?.iter().any(|page| json!(page.spec).to_string().contains(&leader)))
+    })
+    .await
+}
+
 pub async fn journal_is_empty(rig: &Rig) -> Result<()> {
     until("the journal is empty", async || Ok(journal(rig).await?.is_empty())).await
 }

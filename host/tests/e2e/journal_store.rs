@@ -51,7 +51,9 @@ async fn a_new_leader_fences_the_journal_write_that_the_old_one_left_in_flight()
     old.kill();
     rig.remove::<PersistentVolumeClaim>("withdrawn").await?;
     // With nothing to enter, only the fencing can change the page.
-    in_pod(&rig, "new", hasty(&rig).args(SHORT_LEASE))?.start().await?.logged("provisioner started").await?;
+    let new = in_pod(&rig, "new", hasty(&rig).args(SHORT_LEASE))?.start().await?;
+    new.logged("became leader").await?;
+    journal_is_taken_over(&rig).await?;
 
     let late = proxy.requests(is_page_write).pop().context("no write")?;
     let outcome =

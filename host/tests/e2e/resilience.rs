@@ -70,7 +70,9 @@ async fn every_kind_of_request_may_be_refused_or_lose_its_answer() -> Result<()>
         // The first request of each kind meets the fault.
         let mut seen = std::collections::HashSet::new();
         let rule = proxy.script(move |request| {
-            let applies = request.is_write() || !matches!(fault, ApiFault::Refuse(409));
+            // A read never conflicts, and a delete only if the object was replaced, which this one was not.
+            let can_conflict = request.is_write() && request.verb != "delete";
+            let applies = can_conflict || !matches!(fault, ApiFault::Refuse(409));
             (applies && seen.insert((request.verb, request.resource.clone(), request.is_journal()))).then_some(fault)
         });
         let sutler = hasty(&rig).via(&proxy).args(SHORT_LEASE).arg("--roles=provisioner,attacher").start().await?;
@@ -119,6 +121,9 @@ async fn an_odd_reply_fails_only_its_own_claim() -> Result<()> {
 #[tokio::test]
 async fn an_odd_object_fails_alone() -> Result<()> {
     let rig = Rig::new("odd-objects").await?;
+    // A size beyond 64 bits must arrive as the largest one, and not wrapped around to one that the driver would serve.
+    let is_vast = |call: &Call| Some(call.create()?.capacity_range?.required_bytes == i64::MAX);
+    rig.driver.script(move |call| is_vast(call)?.then(|| Fault::fail(Code::OutOfRange)));
     let odd = [
         rig.claim("vast").size("9e30").create().await?,
         rig.claim("selective").spec(json!({"selector": {"matchLabels": {"a": "b"}}})).create().await?,
