@@ -79,13 +79,13 @@ async fn havoc(rig: &Rig, replicas: &mut [Replica; 2], progress: &Progress, mut 
     for round in 0..progress.total_kills {
         let due = round * progress.total_claims / progress.total_kills;
         eventually_within(STUCK, "claims move", async || Ok((progress.claims.get() >= due).then_some(()))).await?;
-        dawdle(&mut rng, 600).await;
+        dawdle(&mut rng, 300).await;
 
         let lease = if rng.bool() { rig.provisioner_lease() } else { rig.attacher_lease() };
         let leader = usize::from(rig.holder(&lease).await?.is_some_and(|holder| holder.starts_with('b')));
         let victim = &mut replicas[if rng.u8(..10) == 0 { 1 - leader } else { leader }];
-        // One mishap in three outlasts the Lease, so that the other replica takes over.
-        let span = Duration::from_millis(if rng.u8(..3) == 0 { 6500 } else { rng.u64(..1500) });
+        // Some mishaps outlast the Lease, so that the other replica takes over: the first of each kind, and a few more.
+        let span = Duration::from_millis(if round < 8 || rng.u8(..10) == 0 { 6500 } else { rng.u64(..1000) });
         let mut downtime = Duration::ZERO;
         // In turn, so that a short run has every kind too.
         match round % 8 {
@@ -109,10 +109,12 @@ async fn havoc(rig: &Rig, replicas: &mut [Replica; 2], progress: &Progress, mut 
                 victim.proxy.catch_up();
             }
         }
-        dawdle(&mut rng, 400).await;
         progress.kills.set(round + 1);
-        dawdle(&mut rng, 300).await;
+        dawdle(&mut rng, 500).await;
         victim.crash(downtime).await?;
+        if (round + 1) % 25 == 0 {
+            println!("{} kills, {} claims", round + 1, progress.claims.get());
+        }
     }
     Ok(())
 }
@@ -157,7 +159,7 @@ async fn workload(rig: &Rig, nodes: &[String], progress: &Progress, mut rng: Rng
     let lives = (0..progress.total_claims).map(|n| (n, rng.fork())).map(async |(n, mut rng)| {
         let due = n * progress.total_kills / progress.total_claims;
         eventually_within(STUCK, "kills move", async || Ok((progress.kills.get() >= due).then_some(()))).await?;
-        dawdle(&mut rng, 1500).await;
+        dawdle(&mut rng, 700).await;
         progress.claims.set(progress.claims.get() + 1);
         one_claim(rig, nodes, format!("claim-{n}"), rng).await
     });
