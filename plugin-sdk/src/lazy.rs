@@ -1,10 +1,14 @@
 //! Values that are copied into the sandbox only if a plugin looks at them.
+//!
+//! Each field has a type of its own, so that a plugin imports only the host functions that it uses. Imports are
+//! most of what a fresh instance costs.
 
 use std::cell::OnceCell;
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-/// A `T` that is fetched from the host on first use. Treat it as the `T` itself.
+/// A `T` that is fetched from the host on first use. Treat it as the `T` itself; `F` only says which field it is.
 ///
 /// ```
 /// let mut plan = sutler_sdk::Plan::default();
@@ -12,72 +16,105 @@ use std::ops::{Deref, DerefMut};
 /// assert_eq!(*plan.mount_options, ["noatime"]);
 /// *plan.mount_options = Vec::new();
 /// ```
-pub struct Lazy<T> {
+pub struct Lazy<T, F> {
     value: OnceCell<T>,
-    /// Dropped once the value may differ from the host's.
-    fetch: Option<Box<dyn Fn() -> T>>,
+    /// Set once the value may differ from the host's.
+    store: Option<fn(T)>,
+    field: PhantomData<F>,
+}
+
+/// How one field is read from the host and, if it is part of the plan, written back.
+pub trait Field<T> {
+    fn fetch() -> T;
+
+    fn store(_: T) {}
+}
+
+// A native test has no host.
+#[cfg(not(target_family = "wasm"))]
+impl<T: Default, F> Field<T> for F {
+    fn fetch() -> T {
+        T::default()
+    }
+}
+
+pub mod field {
+    pub enum Namespace {}
+    pub enum Class {}
+    pub enum Node {}
+    pub enum DataSource {}
+    pub enum MutableParameters {}
+    pub enum RequisiteTopology {}
+    pub enum Driver {}
+    pub enum Parameters {}
+    pub enum FsType {}
+    pub enum MountOptions {}
+    pub enum PreferredTopology {}
+    pub enum Labels {}
+    pub enum Annotations {}
+    pub enum Secrets {}
 }
 
 #[cfg(target_family = "wasm")]
-impl<T> Lazy<T> {
-    pub(crate) fn new(fetch: impl Fn() -> T + 'static) -> Self {
-        Self { value: OnceCell::new(), fetch: Some(Box::new(fetch)) }
+impl<T, F> Lazy<T, F> {
+    pub(crate) fn on_host() -> Self {
+        Self { value: OnceCell::new(), store: None, field: PhantomData }
     }
 
-    /// The value, if the plugin may have changed it.
-    pub(crate) fn changed(self) -> Option<T> {
-        self.value.into_inner().filter(|_| self.fetch.is_none())
+    pub(crate) fn write_back(self) {
+        if let (Some(store), Some(value)) = (self.store, self.value.into_inner()) {
+            store(value);
+        }
     }
 }
 
-impl<T> Deref for Lazy<T> {
+impl<T, F: Field<T>> Deref for Lazy<T, F> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        self.value.get_or_init(|| self.fetch.as_ref().expect("a value or a way to fetch it")())
+        self.value.get_or_init(F::fetch)
     }
 }
 
-impl<T> DerefMut for Lazy<T> {
+impl<T, F: Field<T>> DerefMut for Lazy<T, F> {
     fn deref_mut(&mut self) -> &mut T {
-        if let Some(fetch) = self.fetch.take() {
-            self.value.get_or_init(fetch);
-        }
-        self.value.get_mut().expect("a value or a way to fetch it")
+        self.store = Some(F::store);
+        self.value.get_or_init(F::fetch);
+        self.value.get_mut().expect("it was just fetched")
     }
 }
 
-impl<T> From<T> for Lazy<T> {
+impl<T, F: Field<T>> From<T> for Lazy<T, F> {
     fn from(value: T) -> Self {
-        Self { value: value.into(), fetch: None }
+        Self { value: value.into(), store: Some(F::store), field: PhantomData }
     }
 }
 
-impl<T: Default> Default for Lazy<T> {
+impl<T: Default, F: Field<T>> Default for Lazy<T, F> {
     fn default() -> Self {
         T::default().into()
     }
 }
 
-impl<T: Clone> Clone for Lazy<T> {
+impl<T: Clone, F: Field<T>> Clone for Lazy<T, F> {
     fn clone(&self) -> Self {
         T::clone(self).into()
     }
 }
 
-impl<T: PartialEq> PartialEq for Lazy<T> {
+impl<T: PartialEq, F: Field<T>> PartialEq for Lazy<T, F> {
     fn eq(&self, other: &Self) -> bool {
         **self == **other
     }
 }
 
-impl<T: fmt::Debug> fmt::Debug for Lazy<T> {
+impl<T: fmt::Debug, F: Field<T>> fmt::Debug for Lazy<T, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         T::fmt(self, f)
     }
 }
 
-impl<T: fmt::Display> fmt::Display for Lazy<T> {
+impl<T: fmt::Display, F: Field<T>> fmt::Display for Lazy<T, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         T::fmt(self, f)
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::lazy::field;
 use crate::{Lazy, Map};
 
 /// Stands for the volume's final name in a parameter value that a plugin sets or changes.
@@ -22,19 +23,19 @@ pub struct Request {
     /// The claim.
     pub claim: Claim,
     /// The claim's Namespace.
-    pub namespace: Lazy<Metadata>,
+    pub namespace: Lazy<Metadata, field::Namespace>,
     /// The claim's StorageClass. Its parameters and mount options are where the [`Plan`] starts.
-    pub class: Lazy<Metadata>,
+    pub class: Lazy<Metadata, field::Class>,
     /// The chosen node, if the class waits for the first consumer.
-    pub node: Lazy<Option<Node>>,
+    pub node: Lazy<Option<Node>, field::Node>,
     /// What the volume is filled from.
-    pub data_source: Lazy<Option<DataSource>>,
+    pub data_source: Lazy<Option<DataSource>, field::DataSource>,
     /// The parameters of the claim's VolumeAttributesClass.
-    pub mutable_parameters: Lazy<Map>,
+    pub mutable_parameters: Lazy<Map, field::MutableParameters>,
     /// The topology segments that the volume may be placed in. There can be thousands.
-    pub requisite_topology: Lazy<Vec<Map>>,
+    pub requisite_topology: Lazy<Vec<Map>, field::RequisiteTopology>,
     /// The CSI driver's name.
-    pub driver: Lazy<String>,
+    pub driver: Lazy<String, field::Driver>,
     /// The time, in seconds since the Unix epoch.
     pub now: u64,
 }
@@ -118,23 +119,23 @@ pub struct Plan {
     /// Whether the name is used as it is. Needs [`ExactNames`](crate::Grant::ExactNames), and makes the PV Retain.
     pub exact_name: bool,
     /// The driver's parameters; see also [`FINAL_NAME`]. Keys under `csi.storage.k8s.io/` are reserved.
-    pub parameters: Lazy<Map>,
+    pub parameters: Lazy<Map, field::Parameters>,
     /// The size in bytes: at least the claim's request and at most its limit.
     pub size: u64,
     /// The filesystem type. Empty leaves it to the driver.
-    pub fs_type: Lazy<String>,
+    pub fs_type: Lazy<String, field::FsType>,
     /// The mount options.
-    pub mount_options: Lazy<Vec<String>>,
+    pub mount_options: Lazy<Vec<String>, field::MountOptions>,
     /// Requisite segments, best first. The chosen node must still be served.
-    pub preferred_topology: Lazy<Vec<Map>>,
+    pub preferred_topology: Lazy<Vec<Map>, field::PreferredTopology>,
     /// The PV's labels.
-    pub labels: Lazy<Map>,
+    pub labels: Lazy<Map, field::Labels>,
     /// The PV's annotations.
-    pub annotations: Lazy<Map>,
+    pub annotations: Lazy<Map, field::Annotations>,
     /// Secret references by purpose: `provisioner`, `controller-publish`, `controller-expand`,
     /// `controller-modify`, `node-stage`, `node-publish` or `node-expand`. Changing them needs
     /// [`Secrets`](crate::Grant::Secrets).
-    pub secrets: Lazy<BTreeMap<String, SecretRef>>,
+    pub secrets: Lazy<BTreeMap<String, SecretRef>, field::Secrets>,
     /// Whether the reclaim policy is Retain. Changing it needs [`ReclaimPolicy`](crate::Grant::ReclaimPolicy).
     pub retain: bool,
 }

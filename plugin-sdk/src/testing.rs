@@ -42,7 +42,7 @@ pub fn plan(request: &Request) -> Plan {
     Plan {
         name: format!("pvc-{}", request.claim.uid),
         size: request.claim.requested,
-        preferred_topology: request.requisite_topology.clone(),
+        preferred_topology: request.requisite_topology.to_vec().into(),
         ..Plan::default()
     }
 }

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use sutler::policy::{host, provisioning, reclaiming, types, types::Pairs};
+use self::sutler::policy::{host, provisioning, reclaiming, types, types::Pairs};
 use wasmtime::{Result, bail, component::Resource, format_err};
 
 use super::meter::Meter;
