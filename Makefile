@@ -5,7 +5,7 @@ ALL := --workspace --features sutler/e2e
 KIT := target/debug/sutler-kit
 SCRIPTS := $(shell find .ci deploy -type f \( -name '*.sh' -o -name run \))
 
-.PHONY: demo demo-up test lint build debug chaos
+.PHONY: demo demo-up test lint build debug chaos test-stock bench
 
 ## Show a claim become a volume that a plugin names, then clean up.
 demo: debug
@@ -22,6 +22,7 @@ test: lint
 lint: debug
 	cargo fmt --all --check
 	cargo clippy $(ALL) --all-targets -- --deny warnings
+	cargo clippy $(ALL) --test stock -- --deny warnings
 	$(KIT) tool shellcheck $(SCRIPTS)
 	$(MAKE) --directory plugins/examples/python lint
 
@@ -33,6 +34,15 @@ build:
 ## The long chaos run. Set SUTLER_CHAOS_SEED to repeat one.
 chaos:
 	SUTLER_CHAOS_KILLS=500 SUTLER_CHAOS_CLAIMS=10000 cargo test $(ALL) --test e2e chaos -- --nocapture
+
+## Runs Sutler beside the stock sidecars, whose binaries are in the folder STOCK. RECORD=1 records what they do.
+test-stock:
+	cargo test $(ALL) --test stock -- --test-threads=1 --show-output
+
+## Leaves its results in target/bench. STOCK=DIR adds the stock sidecars; BENCH="life --size 500" narrows it.
+bench: $(if $(BINARY),,build)
+	cargo run --release --package sutler-kit --bin bench -- \
+		--sutler $(or $(BINARY),target/release/sutler) $(if $(STOCK),--stock $(STOCK)) $(BENCH)
 
 include deploy/deploy.mk
 

@@ -86,7 +86,8 @@ impl Draft<'_, StorageClass> {
     }
 }
 
-fn merge(target: &mut Value, patch: Value) {
+/// Applies a JSON merge patch to `target`.
+pub fn merge(target: &mut Value, patch: Value) {
     let Value::Object(patch) = patch else { return *target = patch };
     let mut fields = if let Value::Object(fields) = target.take() { fields } else { serde_json::Map::new() };
     for (key, value) in patch {

@@ -21,7 +21,7 @@ mod waiters;
 
 use std::path::Path;
 
-pub use drafts::Draft;
+pub use drafts::{Draft, merge};
 pub use driver::Driver;
 pub use objects::{Object, Scope};
 pub use plane::{ControlPlane, PlaneOptions};
