@@ -28,6 +28,7 @@ const TEMPLATES: &[(&str, &str)] = embed! {
 const SDK: &[(&str, &str)] = embed! {
     "sdk/Cargo.toml": "scaffold/sdk.toml",
     "sdk/src/guest/arena.rs": "scaffold/sdk-src/guest/arena.rs",
+    "sdk/src/guest/fields.rs": "scaffold/sdk-src/guest/fields.rs",
     "sdk/src/guest/mod.rs": "scaffold/sdk-src/guest/mod.rs",
     "sdk/src/lazy.rs": "scaffold/sdk-src/lazy.rs",
     "sdk/src/lib.rs": "scaffold/sdk-src/lib.rs",
