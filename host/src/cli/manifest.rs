@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{
     Deserialize, Deserializer,
     de::{self, DeserializeOwned, MapAccess},
@@ -74,10 +74,21 @@ fn read(mut object: Value) -> Result<Option<Manifest>> {
             "VolumeAttributesClass" => Manifest::AttributesClass(typed(&object)?),
             "Node" => Manifest::Node(typed::<Node>(&object)?.into()),
             "CSINode" => Manifest::CsiNode(typed(&object)?),
-            _ => return Ok(None),
+            _ => return check_spelling(kind).map(|()| None),
         }))
     };
     manifest().with_context(|| format!("{kind} {}", object["metadata"]["name"]))
+}
+
+/// A misspelt kind must not be passed over as if it were another.
+fn check_spelling(kind: &str) -> Result<()> {
+    let read =
+        [Claim::KIND, Volume::KIND, Namespace::KIND, Class::KIND, AttributesClass::KIND, Node::KIND, CsiNode::KIND];
+    if let Some(meant) = read.iter().find(|known| known.kind.eq_ignore_ascii_case(kind)) {
+        bail!("write its kind as {}", meant.kind);
+    }
+    ensure!(kind.bytes().all(|byte| byte.is_ascii_alphanumeric()), "a `kind` has only ASCII letters and digits");
+    Ok(())
 }
 
 /// To Kubernetes, a key with no value is an absent key.
