@@ -10,6 +10,7 @@ mod attach_settling;
 mod bursts;
 mod capacity;
 mod chaos;
+mod commands;
 mod crashes;
 mod demo;
 mod detach_guard;
