@@ -117,6 +117,9 @@ impl Arguments {
         if !claim.is_unbound() {
             notes.push("the claim has its volume; this is what it would get if it were new");
         }
+        if claim.source().is_some() && trial::source(&claim).is_none() {
+            notes.push("a populator fills this claim, so the sidecar plans only the claim that the populator makes");
+        }
         let class = inventory.class_or_stand_in(&claim, &mut notes);
         let mut explained =
             Explanation::new::<Claim>(claim.to_string(), &class.metadata.name, policy, &claim.metadata.namespace);

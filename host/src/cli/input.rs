@@ -32,6 +32,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     let source: Box<dyn Read> = if path == "-" {
         Box::new(io::stdin())
     } else {
+        ensure!(!path.is_dir(), "it is a folder; a policy's folder goes before -f");
         ensure!(path.metadata()?.len() <= MAX_BYTES, too_large());
         Box::new(File::open(path)?)
     };

@@ -14,17 +14,21 @@ use crate::{
 
 /// Stands for what only the driver or the running sidecar can supply.
 const UNKNOWN: &str = "(known once created)";
+const HEADING: &str = "As given to the sidecar";
 
 /// The sidecar's flags that shape a request.
 #[derive(clap::Args)]
-#[command(next_help_heading = "As given to the sidecar")]
-#[command(mut_arg("extra_create_metadata", go::switch), mut_arg("controller_publish_readonly", go::switch))]
-#[command(mut_arg("strict_topology", go::switch), mut_arg("immediate_topology", go::switch))]
+#[command(next_help_heading = HEADING, mut_args = switch)]
 pub struct SidecarFlags {
     #[command(flatten)]
     pub plan: Settings,
     #[command(flatten)]
     pub topology: Mode,
+}
+
+/// The sidecar's switches take its spelling, `--name=false`. A command's own stay plain.
+fn switch(argument: clap::Arg) -> clap::Arg {
+    if argument.get_help_heading() == Some(HEADING) { go::switch(argument) } else { argument }
 }
 
 #[derive(PartialEq)]
@@ -64,7 +68,8 @@ pub fn reclaim(policy: Option<&Policy>, volume: &Arc<Volume>, now: Timestamp) ->
     (outcome, steps)
 }
 
-fn source(claim: &Claim) -> Option<Source> {
+/// The claim's data source, if it is of a kind that the driver fills a volume from.
+pub fn source(claim: &Claim) -> Option<Source> {
     let source = claim.source()?;
     let kind = serde_json::from_value::<SourceKind>(source.kind.as_str().into()).ok()?;
     let namespace = claim.namespace_of(source).clone();
