@@ -50,8 +50,9 @@ archive() {
   rm -rf "$layout"
   "${umoci[@]}" init --layout "$layout"
   "${umoci[@]}" new --image "$target"
-  # --rootless records the caller's files as root's.
-  "${umoci[@]}" insert --rootless --image "$target" "$root" /
+  # Not `umoci insert`: in 0.4.7 it writes a layer that GNU tar finds cut short.
+  tar --create --file "$scratch/layer.tar" --owner 0 --group 0 --numeric-owner --sort name --directory "$root" .
+  "${umoci[@]}" raw add-layer --image "$target" "$scratch/layer.tar"
   "${umoci[@]}" config --image "$target" --config.entrypoint "$entrypoint" --config.env PATH=/
   "${umoci[@]}" gc --layout "$layout"
   tar --create --file "$file" --owner 0 --group 0 --directory "$layout" oci-layout index.json blobs
