@@ -29,6 +29,9 @@ async fn the_sidecar_serves_every_metric_that_the_alerts_and_the_dashboard_use()
     let rig = Setup::new("monitoring").attaching().grants(&["policy"]).start().await?;
     rig.set_naming_policy("{claim}").await?;
     let sidecar = sutler(&rig).policy().args(&["--roles=provisioner,attacher", "--leader-election"]).start().await?;
+    // As with stock, a class's counters of failures appear with its first failure.
+    let _faults =
+        [Rpc::Create, Rpc::Delete].map(|rpc| rig.driver.on(rpc, Fault::Fail(Code::Internal, "once".into())).times(1));
     rig.provision("data").await?;
     rig.remove::<PersistentVolumeClaim>("data").await?;
 

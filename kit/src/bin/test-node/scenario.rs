@@ -11,7 +11,7 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use sutler_kit::driver::{Capability, DriverOptions, Rpc};
-use sutler_kit::{Driver, eventually, until};
+use sutler_kit::{Driver, eventually, throughout, until};
 
 use crate::node::{HOLD_LIMIT, Node};
 use crate::registrar::register;
@@ -140,7 +140,7 @@ impl<'a> Scenario<'a> {
         let (first, last) = creates.first().zip(creates.last()).context("nothing was created")?;
         ensure!(first.caller != last.caller, "the killed process made the volume");
         let hello = self.driver.record().into_iter().find(|call| call.caller == last.caller).context("no call")?;
-        println!("        (CreateVolume came {:.0?} after the new process's first call)", last.at - hello.at);
+        println!("        (CreateVolume came {:.2?} after the new process's first call)", last.at - hello.at);
         Ok(())
     }
 
@@ -152,12 +152,8 @@ impl<'a> Scenario<'a> {
         self.held(&attachment).await?;
 
         // Only this kind of hold outlasts the limit.
-        let since = Instant::now();
-        until("the hold has outlasted its limit", async || {
-            ensure!(self.driver.count(Rpc::Unpublish) == 0, "the disk was detached under the pod");
-            Ok(since.elapsed() > HOLD_LIMIT * 3 / 2)
-        })
-        .await?;
+        throughout(HOLD_LIMIT * 3 / 2, "the disk stays attached", async || Ok(self.driver.count(Rpc::Unpublish) == 0))
+            .await?;
         self.writes("first").await
     }
 
