@@ -4,7 +4,7 @@
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use http::{Request, Response, StatusCode, header};
+use http::{Method, Request, Response, StatusCode, header};
 use kube::{
     Client, Config,
     api::{GetParams, ListParams, Patch, PatchParams, PostParams, WatchParams},
@@ -305,7 +305,7 @@ impl Resource {
     }
 
     async fn fetch(&self, verb: &'static str, request: Built) -> Result<Bytes> {
-        let request = request.map_err(|error| self.failure(verb, Some(400), &error))?;
+        let request = request.and_then(unchecked).map_err(|error| self.failure(verb, Some(400), &error))?;
         let _permit = match &self.api.lane {
             Lane::Work(permits) => permits.acquire().await.ok(),
             _ => None,
@@ -316,7 +316,7 @@ impl Resource {
                 Lane::Background => self.api.pace.admit_spare().await,
                 Lane::Work(_) => self.api.pace.admit().await,
                 Lane::Urgent => {
-                    if request.method() != http::Method::GET {
+                    if request.method() != Method::GET {
                         self.api.pace.charge();
                     }
                     self.api.pace.wait(Duration::ZERO).await;
@@ -363,6 +363,15 @@ impl Resource {
         let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         ApiError { verb, resource: self.name.clone(), code, message: cause.to_string() }
     }
+}
+
+/// Spares the API server its search for unknown and repeated fields, which would only lead to a warning header.
+fn unchecked(mut request: Request<Vec<u8>>) -> Built {
+    if matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH) {
+        let uri = format!("{}?fieldValidation=Ignore", request.uri().path()).parse();
+        *request.uri_mut() = uri.map_err(|error| kube::core::request::Error::BuildRequest(http::Error::from(error)))?;
+    }
+    Ok(request)
 }
 
 fn to_json(object: &impl Serialize) -> std::result::Result<Vec<u8>, kube::core::request::Error> {

@@ -83,7 +83,12 @@ pub async fn run(sidecar: Arc<Sidecar>, term: Arc<Term>) -> Result<()> {
                 .into_iter()
                 .flatten(),
         );
-        if term.stopping.run_until_cancelled(sidecar.readiness.started(Role::Provisioner, needed)).await.is_none() {
+        let start = async {
+            // If it cannot be opened, each claim is told why.
+            let _ = this.journal.opened().await;
+            sidecar.readiness.started(Role::Provisioner, needed).await;
+        };
+        if term.stopping.run_until_cancelled(start).await.is_none() {
             return;
         }
         let stop = &term.stopping;
