@@ -50,18 +50,16 @@ impl Arguments {
         };
         let meant: Vec<&Entry> = journals.iter().flat_map(|journal| journal.entries()).filter(is_meant).collect();
         ensure!(!meant.is_empty(), "no open journal entry matches; `sutler status` lists them");
-        // A claim that is planned afresh gets a new entry, which is not the one that was meant.
-        let keys: HashSet<_> = meant.iter().map(|entry| (entry.claim.uid.clone(), entry.since)).collect();
+        let keys: HashSet<String> = meant.iter().copied().map(format::key).collect();
         self.output.print(&Report { possible_orphans: meant.into_iter().map(Into::into).collect() })?;
 
         loop {
             let mut open = 0;
             for (mut page, entries) in journals.into_iter().flat_map(|journal| journal.pages) {
-                let meant = entries.iter().filter(|entry| keys.contains(&(entry.claim.uid.clone(), entry.since)));
-                let claims: Vec<&str> = meant.map(|entry| &*entry.claim.uid).collect();
-                open += claims.len();
-                if !claims.is_empty() && format::dismissals(&page).next().is_none() {
-                    page.annotations_mut().insert(format::DISMISS.into(), claims.join(" "));
+                let meant: Vec<String> = entries.iter().map(format::key).filter(|key| keys.contains(key)).collect();
+                open += meant.len();
+                if !meant.is_empty() && format::dismissals(&page).next().is_none() {
+                    page.annotations_mut().insert(format::DISMISS.into(), meant.join(" "));
                     match api
                         .at(LEASE, &page.namespace().unwrap_or_default())
                         .update::<IgnoredAny>(&page.name_any(), &page)

@@ -24,7 +24,7 @@ use crate::{
 
 /// Marks a Lease as a page. Its value is the page's number.
 pub const LABEL: &str = "sutler.io/journal";
-/// Claim UIDs, separated by spaces, whose entries an operator asks the leader to drop.
+/// The [keys](key), separated by spaces, of the entries that an operator asks the leader to drop.
 pub const DISMISS: &str = "sutler.io/dismiss";
 const FORMAT: &str = "sutler.io/format";
 /// One JSON object a line.
@@ -125,6 +125,11 @@ fn annotation<'a>(page: &'a Lease, key: &str) -> &'a str {
 
 pub fn status(page: &Lease) -> Status {
     serde_json::from_str(annotation(page, STATUS)).unwrap_or_default()
+}
+
+/// Tells an entry from the one that its claim gets when it is planned afresh.
+pub fn key(entry: &Entry) -> String {
+    format!("{}@{}", entry.claim.uid, entry.since)
 }
 
 pub fn dismissals(page: &Lease) -> impl Iterator<Item = &str> {

@@ -221,11 +221,13 @@ impl Journal {
     }
 
     fn take_dismissals(&self, pages: &mut [Page], wake: impl Fn(&Entry)) {
-        for claim in pages.iter_mut().flat_map(|page| std::mem::take(&mut page.dismissals)) {
-            let dismissed = self.state.lock().book.get_mut(&claim).map(|row| {
-                row.dismissed = true;
-                row.entry.clone()
-            });
+        for key in pages.iter_mut().flat_map(|page| std::mem::take(&mut page.dismissals)) {
+            let claim = key.split('@').next().unwrap_or_default();
+            let dismissed =
+                self.state.lock().book.get_mut(claim).filter(|row| format::key(&row.entry) == key).map(|row| {
+                    row.dismissed = true;
+                    row.entry.clone()
+                });
             dismissed.inspect(|entry| wake(entry));
         }
     }
