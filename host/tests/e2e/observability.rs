@@ -151,8 +151,7 @@ async fn each_missing_permission_is_named_by_verb_and_resource() -> Result<()> {
     let sutler = hasty(&rig).args(&["--roles=provisioner,attacher", "--detach-guard=false"]).spawn()?;
     let mut rules = Vec::new();
     let mut lacks = async |verb: &str, group: &str, resource: &str| {
-        let end = if group.is_empty() { ":" } else { "" };
-        sutler.logged(&format!("missing permission to {verb} {resource}{end}")).await?;
+        sutler.logged(&format!("missing permission to {verb} {resource}")).await?;
         rules.push(json!({"apiGroups": [group], "resources": [resource], "verbs": [verb]}));
         rig.grant_rules("found", true, &json!(rules)).await
     };

@@ -20,11 +20,11 @@ pub async fn topology(who: &Contender, nodes: usize) -> Result<Figures> {
     cluster.add_nodes(nodes, nodes).await?;
     let phase = crate::life::provision(&cluster, who, claims).await?;
     Ok(vec![
-        ("Claims", "", claims as f64),
         ("Start to first call", "s", phase.first_call),
         ("Start to last PV", "s", phase.done),
         ("Sidecar CPU", "s", phase.cpu),
         ("Peak memory", "MiB", phase.peak_mib),
+        ("Claims", "", claims as f64),
     ])
 }
 

@@ -19,6 +19,8 @@ const WATCHED_TAIL: usize = 500;
 const SILENCE: Duration = Duration::from_millis(500);
 /// Longer than the journal takes to settle, and than the gap between two events under stock's default rate limit.
 const AFTERMATH: Duration = Duration::from_millis(1200);
+/// How long to wait for events that are still owed. Under a rate limit they come only once the burst has refilled.
+const OWED_EVENTS: Duration = Duration::from_secs(8);
 
 /// Polls `probe` every few milliseconds.
 pub async fn wait(what: &str, running: &Running, mut probe: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
@@ -79,13 +81,15 @@ impl Backlog {
         let mut done = Instant::now();
         // Events are counted on the side, or the wait for silence would hide when they ended.
         let mut events_done = started;
+        let owed = events + if self.rpc == Rpc::Create { self.calls } else { 0 };
         let mut count_events = async || {
+            let mut last_news = Instant::now();
             loop {
                 sleep(Duration::from_millis(100)).await;
                 let now = cluster.wire.count(EVENTS).await?;
                 if std::mem::replace(&mut events, now) != now {
-                    events_done = Instant::now();
-                } else if events_done.elapsed() > AFTERMATH {
+                    (events_done, last_news) = (Instant::now(), Instant::now());
+                } else if last_news.elapsed() > if events < owed { OWED_EVENTS } else { AFTERMATH } {
                     return anyhow::Ok(());
                 }
             }
@@ -103,7 +107,6 @@ impl Backlog {
         let (finished, counted) = tokio::join!(finish, count_events());
         finished.and(counted)?;
         count_events().await?;
-        sleep(AFTERMATH.saturating_sub(done.elapsed())).await;
 
         let since_start = |time: Instant| (time - started).as_secs_f64();
         Ok(Phase {
