@@ -7,7 +7,7 @@ use crate::harness::*;
 async fn report(rig: &Rig, disk: &Disk<'_>, in_use: bool, attached: bool) -> Result<()> {
     let name = format!("kubernetes.io/csi/{}^{}", rig.driver.name(), disk.handle);
     let status = json!({
-        "volumesInUse": in_use.then(|| [&name]),
+        "volumesInUse": in_use.then_some([&name]),
         "volumesAttached": attached.then(|| [json!({"name": name, "devicePath": ""})]),
     });
     rig.patch_status::<Node>(&disk.node, status).await.map(drop)
