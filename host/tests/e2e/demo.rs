@@ -12,7 +12,8 @@ use crate::harness::*;
 struct Demo {
     process: Process,
     temporary: TempDir,
-    _log: TempDir,
+    /// For its log, and for the cache that kubectl writes.
+    home: TempDir,
 }
 
 impl Demo {
@@ -20,16 +21,16 @@ impl Demo {
     async fn until(line: &str, args: &[&str]) -> Result<Self> {
         let kit = Path::new(env!("CARGO_BIN_EXE_sutler")).with_file_name("sutler-kit");
         ensure!(kit.is_file(), "{} is not built: run `make debug`", kit.display());
-        let (temporary, log) = (tempfile::tempdir()?, tempfile::tempdir()?);
+        let (temporary, home) = (tempfile::tempdir()?, tempfile::tempdir()?);
         let mut command = Command::new(kit);
         command.args(["demo", "--sutler", &binary()]).args(args).env("TMPDIR", temporary.path());
         // If anything followed the user's own kubeconfig, it would fail.
         command.env("KUBECONFIG", "/nonexistent");
-        let process = Process::spawn(command, &log.path().join("demo.log"))?;
+        let process = Process::spawn(command, &home.path().join("demo.log"))?;
         let built = async || process.ensure_running().map(|()| process.log().contains("Starting etcd").then_some(()));
         eventually_within(Duration::from_secs(900), "the demo has its tools and plugins", built).await?;
         process.logged(line).await?;
-        Ok(Self { process, temporary, _log: log })
+        Ok(Self { process, temporary, home })
     }
 
     /// Waits until no file is left in its folder, and no process that works there or names it.
@@ -73,7 +74,11 @@ async fn a_cluster_that_is_left_up_can_be_used_and_does_not_outlive_a_kill() -> 
     let story = demo.process.log();
     let after = |start: &str| story.lines().find_map(|line| line.trim().strip_prefix(start)).context("not printed");
     let mut kubectl = tokio::process::Command::new(sutler_kit::tools::find("kubectl")?);
-    kubectl.env_clear().env("KUBECONFIG", after("export KUBECONFIG=")?).args(["--cache-dir=", "create", "-f"]);
+    kubectl
+        .env_clear()
+        .env("KUBECONFIG", after("export KUBECONFIG=")?)
+        .env("HOME", demo.home.path())
+        .args(["create", "-f"]);
     assert!(kubectl.arg(after("kubectl create -f ")?).output().await?.status.success());
     let volumes = after("ls ")?;
     until("the claim has a directory", async || Ok(std::fs::read_dir(volumes)?.count() == 1)).await?;
