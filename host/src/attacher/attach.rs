@@ -39,12 +39,15 @@ impl Attacher {
         }
 
         let turn = self.publishes.turn().await;
-        if cluster
+        match cluster
             .attachments
             .get(&meta.name)
-            .is_none_or(|now| now.metadata.uid != meta.uid || now.metadata.is_deleting())
+            .filter(|now| now.metadata.uid == meta.uid && !now.metadata.is_deleting())
         {
-            return Ok(Next::Done);
+            None => return Ok(Next::Done),
+            // A list that is under way has yet to show what became of the attachment.
+            Some(now) if !now.metadata.has_finalizer(&self.finalizer) => return Ok(Next::Retry),
+            Some(_) => {}
         }
         let request = proto::ControllerPublishVolumeRequest { node_id: node_id.to_string(), ..request };
         let context = self.publish(attachment, turn, request, &secrets).await?;

@@ -162,6 +162,10 @@ impl Attacher {
 
     /// The finalizer goes first: with it, `attached: false` would look like an attach that is still uncertain.
     async fn let_go(&self, attachment: &Attachment) -> Result<Next> {
+        if self.has_vanished(attachment) {
+            self.finish(attachment);
+            return Ok(Next::Done);
+        }
         let cluster = self.cluster();
         let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [self.finalizer]}});
         let patched = found(cluster.api.all::<Attachment>().patch::<Attachment>(&attachment.metadata, patch).await)?;

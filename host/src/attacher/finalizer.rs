@@ -17,7 +17,7 @@ impl Attacher {
         let migration_undone = volume.spec.csi.is_none() && meta.annotation(MIGRATED_TO) != Some(&self.driver);
         (meta.is_deleting() || migration_undone)
             && meta.has_finalizer(&self.finalizer)
-            && self.cluster().attachments.find(Index::Volume, &meta.name).is_empty()
+            && self.cluster().attachments_with_vanished(Index::Volume, &meta.name).is_empty()
     }
 
     pub(super) fn consider_release(&self, volume: &Volume) {

@@ -8,6 +8,7 @@ mod finalizer;
 mod guard;
 mod reconcile;
 mod target;
+mod vanished;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -89,6 +90,8 @@ pub async fn run(sidecar: Arc<Sidecar>, term: Arc<Term>) -> Result<()> {
     let this = Arc::new(Attacher::new(sidecar.clone(), term.clone()));
     let _subscriptions = this.subscribe();
     let (cluster, stop) = (&sidecar.cluster, &term.stopping);
+    let vanished: Vec<_> = cluster.vanished.lock().values().cloned().collect();
+    vanished.iter().for_each(|attachment| this.enqueue(attachment));
     let work = async {
         let mut needed = vec![cluster.attachments.health()];
         needed.extend(
@@ -148,7 +151,9 @@ impl Attacher {
         held.sub(note.held.into());
         change(&mut note);
         // Nothing would ever remove the note of an attachment that has gone.
-        if self.cluster().attachments.get(&meta.name).is_some_and(|cached| cached.metadata.uid == meta.uid) {
+        let is_cached =
+            self.cluster().attachments.get(&meta.name).is_some_and(|cached| cached.metadata.uid == meta.uid);
+        if is_cached || self.has_vanished(attachment) {
             held.add(note.held.into());
             notes.insert(meta.uid.clone(), note);
         }
@@ -179,7 +184,14 @@ impl Attacher {
     }
 
     async fn reconcile_attachment(self: Arc<Self>, name: Text) -> Next {
-        let Some(attachment) = self.cluster().attachments.get(&name) else { return Next::Done };
+        match self.work_on(&name).await {
+            Next::Done if self.cluster().vanished.lock().contains_key(&name) => Next::Retry,
+            next => next,
+        }
+    }
+
+    async fn work_on(&self, name: &str) -> Next {
+        let Some(attachment) = self.next_of(name) else { return Next::Done };
         let (result, field) = match self.lane(&attachment) {
             None => return Next::Done,
             Some(_) if self.is_trivial => (self.mark_attached(&attachment, &Map::new()).await, "attachError"),
@@ -192,11 +204,11 @@ impl Attacher {
             Err(error) => error,
         };
         let message = format!("{error:#}");
-        tracing::warn!(attachment = &*name, error = message, "{field}");
+        tracing::warn!(attachment = name, error = message, "{field}");
         let code = error.downcast_ref().and_then(CallError::code).map(|code| code as i32);
         let code = code.filter(|_| field == "attachError" && self.sidecar.flags.gates().attach_error_code);
         if let Err(error) = self.set_error(&attachment, field, &message, code).await {
-            tracing::warn!(attachment = &*name, error = error.to_string(), "cannot save the error");
+            tracing::warn!(attachment = name, error = error.to_string(), "cannot save the error");
         }
         Next::Retry
     }
@@ -216,8 +228,12 @@ impl Attacher {
 
     async fn set_status(&self, attachment: &Attachment, status: Value) -> api::Result<()> {
         let cluster = self.cluster();
-        let patched = found(cluster.api.all::<Attachment>().patch_status(&attachment.metadata, status).await)?;
-        patched.into_iter().for_each(|patched| cluster.attachments.wrote(patched));
+        if !self.has_vanished(attachment) {
+            match found(cluster.api.all::<Attachment>().patch_status(&attachment.metadata, status).await)? {
+                Some(patched) => cluster.attachments.wrote(patched),
+                None => cluster.attachments.retire(attachment),
+            }
+        }
         Ok(())
     }
 
@@ -246,7 +262,8 @@ impl Attacher {
     }
 
     fn wake(&self, index: Index, value: &Text, affected: impl Fn(&Attachment) -> bool) {
-        for attachment in self.cluster().attachments.find(index, value).iter().filter(|attachment| affected(attachment))
+        for attachment in
+            self.cluster().attachments_with_vanished(index, value).iter().filter(|attachment| affected(attachment))
         {
             self.attachment_queue.wake(&attachment.metadata.name);
         }
@@ -255,10 +272,7 @@ impl Attacher {
     fn attachment_changed(&self, old: Option<&Attachment>, new: Option<&Attachment>) {
         let is_same = old.zip(new).is_some_and(|(old, new)| old.metadata.uid == new.metadata.uid);
         if let Some(gone) = old.filter(|_| !is_same) {
-            self.forget(gone);
-            let volume =
-                gone.spec.source.persistent_volume_name.as_ref().and_then(|name| self.cluster().volumes.get(name));
-            volume.inspect(|volume| self.consider_release(volume));
+            self.attachment_gone(gone);
         }
         let Some(new) = new else { return };
         // Our own writes are none of these, so they never defeat the backoff.

@@ -6,15 +6,16 @@ pub mod events;
 mod pace;
 mod store;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
 
 use self::{api::Api, cache::Cache, events::Events};
 use crate::{
     csi::Secrets,
-    objects::{Attachment, CsiNode, Kind, Node, SecretRef, Text, Volume},
+    objects::{Attachment, CsiNode, Index, Kind, Node, Object, SecretRef, Text, Volume},
 };
 
 pub const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
@@ -26,6 +27,8 @@ pub struct Cluster {
     pub events: Events,
     pub volumes: Arc<Cache<Volume>>,
     pub attachments: Arc<Cache<Attachment>>,
+    /// By name, attachments that went before their volumes were detached. They outlast a term.
+    pub vanished: Mutex<HashMap<Text, Arc<Attachment>>>,
     pub nodes: Arc<Cache<Node>>,
     pub csi_nodes: Arc<Cache<CsiNode>>,
 }
@@ -36,10 +39,19 @@ impl Cluster {
             events: Events::new(api.background(), identity),
             volumes: Cache::new(&api, driver),
             attachments: Cache::new(&api, driver),
+            vanished: Mutex::default(),
             nodes: Cache::new(&api, driver),
             csi_nodes: Cache::new(&api, driver),
             api,
         }
+    }
+
+    pub fn attachments_with_vanished(&self, index: Index, value: &Text) -> Vec<Arc<Attachment>> {
+        let mut found = self.attachments.find(index, value);
+        found.extend(
+            self.vanished.lock().values().filter(|gone| gone.indexes().contains(&Some((index, value)))).cloned(),
+        );
+        found
     }
 
     /// Reads a secret afresh, so that a rotation takes effect at the next attempt.

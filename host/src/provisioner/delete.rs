@@ -14,6 +14,7 @@ use super::{
 use crate::{
     cluster::api::{ApiError, found},
     csi::{Capability, Secrets, proto},
+    lease::Role,
     metrics,
     objects::{
         DEFERRED_ANNOTATION, DELETION_SECRET_NAME, DELETION_SECRET_NAMESPACE, Index, Meta, PROVISIONER_FINALIZER,
@@ -170,7 +171,12 @@ impl Provisioner {
         self.deletes.check()?;
         if self.can(Capability::PublishUnpublishVolume) {
             cluster.attachments.current().await?;
-            if let Some(attachment) = cluster.attachments.find(Index::Volume, name).first() {
+            // Only the attacher that leads can finish with those that vanished.
+            let attachments = match self.sidecar.readiness.leads(Role::Attacher) {
+                true => cluster.attachments_with_vanished(Index::Volume, name),
+                false => cluster.attachments.find(Index::Volume, name),
+            };
+            if let Some(attachment) = attachments.first() {
                 return Err(
                     format!("persistentvolume {name} is still attached to node {}", attachment.spec.node_name).into()
                 );

@@ -30,7 +30,7 @@ impl Readiness {
         self.roles.lock().retain(|(other, _)| *other != role);
     }
 
-    pub(super) fn leads(&self, role: Role) -> bool {
+    pub fn leads(&self, role: Role) -> bool {
         self.roles.lock().iter().any(|(other, _)| *other == role)
     }
 
