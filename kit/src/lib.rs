@@ -7,6 +7,7 @@ mod account;
 mod debian;
 mod drafts;
 pub mod driver;
+mod etcd;
 mod objects;
 mod plane;
 pub mod plugins;
@@ -23,6 +24,7 @@ use std::path::Path;
 
 pub use drafts::{Draft, merge};
 pub use driver::Driver;
+pub use etcd::Etcd;
 pub use objects::{Object, Scope};
 pub use plane::{ControlPlane, PlaneOptions};
 pub use process::{Process, free_port, output_of};

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+use crate::etcd::Etcd;
 use crate::process::{Process, Scratch, free_port};
 use crate::{tools, until};
 
@@ -51,7 +52,7 @@ pub struct ControlPlane {
     // Dropped in this order: the processes, then their folder.
     controller_manager: Option<Process>,
     apiserver: Mutex<Process>,
-    etcd: Process,
+    pub etcd: Etcd,
     apiserver_args: Vec<String>,
     url: String,
     scratch: Scratch,
@@ -70,14 +71,13 @@ impl ControlPlane {
         let scratch = Scratch::new()?;
         let dir = &scratch.path;
         let token = write_credentials(dir)?;
-        let (etcd, etcd_url) = start_etcd(dir, options.fsync)?;
+        let etcd = Etcd::start(dir, options.fsync).await?;
 
         let port = free_port()?;
         let mut apiserver_args = Vec::from(APISERVER_ARGS.map(String::from));
-        apiserver_args.extend([format!("--etcd-servers={etcd_url}"), format!("--secure-port={port}")]);
+        apiserver_args.extend([format!("--etcd-servers={}", etcd.url), format!("--secure-port={port}")]);
         apiserver_args.extend(options.apiserver_args);
-        // The API server would find etcd by itself, but only after a second's backoff.
-        etcd.logged("serving").await?;
+
         let apiserver = Mutex::new(run(dir, "kube-apiserver", &apiserver_args)?);
 
         let url = format!("https://127.0.0.1:{port}");
@@ -131,7 +131,7 @@ impl ControlPlane {
     async fn ready(&self) -> Result<()> {
         let client = self.client().await?;
         until("the API server is ready", async || {
-            self.etcd.ensure_running()?;
+            self.etcd.process.ensure_running()?;
             self.apiserver.lock().ensure_running()?;
             Ok(client.request_text(http::Request::get("/readyz").body(Vec::new())?).await.is_ok())
         })
@@ -167,27 +167,11 @@ const CONTROLLER_MANAGER_ARGS: [&str; 7] = [
     "--kube-api-burst=10000",
 ];
 
-fn run(dir: &Path, program: &str, args: &[String]) -> Result<Process> {
+pub(crate) fn run(dir: &Path, program: &str, args: &[String]) -> Result<Process> {
     let mut command = Command::new(tools::find(program)?);
     // With no environment, no proxy, `ETCD_*` or `KUBECONFIG` setting of the user's can point it elsewhere.
     command.args(args).current_dir(dir).env_clear();
     Process::spawn(command, &dir.join(format!("{program}.log")))
-}
-
-fn start_etcd(dir: &Path, fsync: bool) -> Result<(Process, String)> {
-    let clients = format!("http://127.0.0.1:{}", free_port()?);
-    let peers = format!("http://127.0.0.1:{}", free_port()?);
-    let args = [
-        "--data-dir=etcd".to_owned(),
-        format!("--listen-client-urls={clients}"),
-        format!("--advertise-client-urls={clients}"),
-        format!("--listen-peer-urls={peers}"),
-        format!("--initial-advertise-peer-urls={peers}"),
-        format!("--initial-cluster=default={peers}"),
-        format!("--quota-backend-bytes={}", 8_u64 << 30),
-        format!("--unsafe-no-fsync={}", !fsync),
-    ];
-    Ok((run(dir, "etcd", &args)?, clients))
 }
 
 /// Writes the API server's keys, and returns the administrator's token.

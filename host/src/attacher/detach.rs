@@ -11,7 +11,6 @@ use super::{
     target::{NODE_ID, Target, former_node_ids},
 };
 use crate::{
-    cluster::api::found,
     csi::{CallError, Outcome, Secrets, Turn, proto},
     objects::{Attachment, Text, Timestamp},
     queue::Next,
@@ -167,8 +166,8 @@ impl Attacher {
             return Ok(Next::Done);
         }
         let cluster = self.cluster();
-        let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [self.finalizer]}});
-        let patched = found(cluster.api.all::<Attachment>().patch::<Attachment>(&attachment.metadata, patch).await)?;
+        let patched: Option<Attachment> =
+            cluster.api.all::<Attachment>().let_go(&attachment.metadata, &[&self.finalizer]).await?;
         // When the last finalizer goes, the answer is the object as it was before.
         let is_others = |finalizer: &String| *finalizer != self.finalizer;
         match patched.filter(|patched| patched.metadata.finalizers.iter().any(is_others)) {

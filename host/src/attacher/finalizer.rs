@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::Attacher;
 use crate::{
-    cluster::api::found,
     objects::{Index, MIGRATED_TO, Text, Volume},
     queue::Next,
 };
@@ -32,8 +29,7 @@ impl Attacher {
         let Some(volume) = cluster.volumes.get(&name).filter(|volume| self.may_release(volume)) else {
             return Next::Done;
         };
-        let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [self.finalizer]}});
-        match found(cluster.api.all::<Volume>().patch(&volume.metadata, patch).await) {
+        match cluster.api.all::<Volume>().remove_finalizers(&volume.metadata, &[&self.finalizer]).await {
             Ok(patched) => patched.into_iter().for_each(|patched| cluster.volumes.wrote(patched)),
             Err(error) => {
                 tracing::warn!(volume = &*name, error = error.to_string(), "cannot remove the finalizer");

@@ -70,7 +70,7 @@ pub async fn check_guard_permission(api: &Api) -> Result<()> {
     loop {
         let attempt = async {
             nodes.list::<Node>().await?;
-            nodes.watch(Version(0)).await
+            nodes.watch(Version(0), 1).await
         };
         match attempt.await {
             Ok(_) => return Ok(()),
@@ -98,9 +98,18 @@ pub async fn run(sidecar: Arc<Sidecar>, term: Arc<Term>) -> Result<()> {
             (!this.is_trivial).then(|| [cluster.volumes.health(), cluster.csi_nodes.health()]).into_iter().flatten(),
         );
         if stop.run_until_cancelled(sidecar.readiness.started(Role::Attacher, needed)).await.is_some() {
+            // A PV must not be let go while an attachment that needs it may yet be recalled.
+            let after_recall = async {
+                stop.run_until_cancelled(this.recall_vanished()).await?;
+                tokio::join!(
+                    stop.run_until_cancelled(this.keep_checkpoint()),
+                    this.volume_queue.run(stop, |name| this.clone().release_volume(name)),
+                )
+                .0
+            };
             tokio::join!(
+                after_recall,
                 this.attachment_queue.run(stop, |name| this.clone().reconcile_attachment(name)),
-                this.volume_queue.run(stop, |name| this.clone().release_volume(name)),
                 stop.run_until_cancelled(this.compare_with_driver()),
             );
         }
@@ -229,10 +238,8 @@ impl Attacher {
     async fn set_status(&self, attachment: &Attachment, status: Value) -> api::Result<()> {
         let cluster = self.cluster();
         if !self.has_vanished(attachment) {
-            match found(cluster.api.all::<Attachment>().patch_status(&attachment.metadata, status).await)? {
-                Some(patched) => cluster.attachments.wrote(patched),
-                None => cluster.attachments.retire(attachment),
-            }
+            let patched = found(cluster.api.all::<Attachment>().patch_status(&attachment.metadata, status).await)?;
+            patched.into_iter().for_each(|patched| cluster.attachments.wrote(patched));
         }
         Ok(())
     }

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail};
 use super::Attacher;
 use crate::{
     csi::{self, Capability, Secrets, proto},
-    metrics::IN_TREE_REFUSALS,
     objects::{AccessMode, Attachment, CsiSource, Text, Volume, VolumeSpec},
 };
 
@@ -63,13 +62,7 @@ impl Attacher {
             (None, Some(spec)) => (None, (**spec).clone()),
             _ => bail!("the attachment must have either a PV's name or an inline volume"),
         };
-        let Some(csi) = spec.csi.clone() else {
-            IN_TREE_REFUSALS.with_label_values(&["attachment"]).inc();
-            bail!(
-                "the volume is for an in-tree plugin, and Sutler does not translate those (CSI migration); \
-                 use the CSI driver directly, or the stock sidecars"
-            );
-        };
+        let csi = spec.csi.clone().with_context(|| csi::refuse_in_tree("attachment", "the volume"))?;
         Ok(Target { volume, spec, csi })
     }
 

@@ -1,18 +1,50 @@
 //! Attachments that went without a detach. The API server looks for finalizers when a delete begins, and misses one
 //! that is added before it ends, so an attachment can vanish just as its volume is published. It is then detached
-//! from memory, under the same rules as any other.
+//! like any other, from the last state that the watch gave.
+//!
+//! The only durable record is the API server's own history. So the leader keeps a checkpoint before the oldest
+//! vanished attachment that it has not finished with, and its successor reads the history from there.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::sleep;
 
 use super::{Attacher, DETACH_LANE, target::NODE_ID};
-use crate::objects::{Attachment, Timestamp};
+use crate::objects::{Attachment, Timestamp, Version};
+
+const CHECKPOINT_EVERY: Duration = Duration::from_millis(500);
 
 impl Attacher {
+    /// Takes up the attachments that vanished under a predecessor.
+    pub(super) async fn recall_vanished(&self) {
+        let Some(since) = self.sidecar.checkpoint.get() else { return };
+        while self.cluster().attachments.recall_deletions(since, |gone| self.attachment_gone(gone)).await.is_err() {
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    pub(super) async fn keep_checkpoint(&self) {
+        let (cluster, checkpoint) = (self.cluster(), &self.sidecar.checkpoint);
+        loop {
+            if let Some(position) = cluster.attachments.position() {
+                let oldest = cluster.vanished.lock().values().map(|gone| gone.metadata.resource_version).min();
+                // One that a list found missing has the version of its last change, which may be long past.
+                let limit = oldest.and_then(|oldest| checkpoint.get().max(Some(Version(oldest.0.saturating_sub(1)))));
+                checkpoint.set(Some(limit.map_or(position, |limit| limit.min(position))));
+            }
+            sleep(CHECKPOINT_EVERY).await;
+        }
+    }
+
     /// Takes note of an attachment that has left the cluster.
     pub(super) fn attachment_gone(&self, gone: &Attachment) {
         let meta = &gone.metadata;
-        if self.is_trivial || meta.is_deleting() || !meta.has_finalizer(&self.finalizer) {
+        if self.is_trivial || !gone.skipped(&self.finalizer) {
             return self.finish(gone);
+        }
+        let is_known = |known: &Arc<Attachment>| known.metadata.resource_version >= meta.resource_version;
+        if self.has_vanished(gone) || self.cluster().vanished.lock().get(&meta.name).is_some_and(is_known) {
+            return;
         }
         tracing::warn!(attachment = &*meta.name, "the attachment vanished despite its finalizer; detaching its volume");
         let mut vanished = gone.clone();
@@ -32,6 +64,17 @@ impl Attacher {
     pub(super) fn next_of(&self, name: &str) -> Option<Arc<Attachment>> {
         let live = self.cluster().attachments.get(name);
         let Some(vanished) = self.cluster().vanished.lock().get(name).cloned() else { return live };
+        if vanished
+            .spec
+            .source
+            .persistent_volume_name
+            .as_ref()
+            .is_some_and(|pv| self.cluster().volumes.get(pv).is_none())
+        {
+            // Nothing says any more which disk it was. A predecessor detached it before it let the PV go.
+            self.finish(&vanished);
+            return live;
+        }
         let Some(live) = live else { return Some(vanished) };
         let same_node = live.metadata.annotation(NODE_ID) == vanished.metadata.annotation(NODE_ID);
         if same_node && live.metadata.has_finalizer(&self.finalizer) {

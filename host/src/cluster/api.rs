@@ -30,9 +30,9 @@ use crate::objects::{Kind, Meta, Object, Version};
 const DEADLINE: Duration = Duration::from_secs(35);
 /// Enough to keep a distant API server busy. Each costs a connection.
 const IN_FLIGHT: usize = 32;
-const PAGE_SIZE: u32 = 500;
-/// The server ends a watch after this, which is how a dead connection is told from a quiet one.
-pub const WATCH_SECONDS: u32 = 120;
+const FIRST_PAGE: u32 = 200;
+/// Later pages are sized in bytes: each costs etcd a count of all that follows, and a Node is as large as thirty claims.
+const PAGE_BYTES: usize = 2 << 20;
 
 /// The client's settings: from a kubeconfig, or else the pod's service account.
 pub async fn configure(kubeconfig: Option<&Path>, master: Option<http::Uri>) -> anyhow::Result<Config> {
@@ -67,6 +67,11 @@ impl ApiError {
         self.code == Some(409)
     }
 
+    /// The server's history does not reach the version: it has expired (410) or is unknown, as after a restore (504).
+    pub fn is_beyond_history(&self) -> bool {
+        matches!(self.code, Some(410 | 504))
+    }
+
     pub fn is_forbidden(&self) -> bool {
         self.code == Some(403)
     }
@@ -94,16 +99,23 @@ pub fn found<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// The metadata of a [patch](Resource::patch) that removes these finalizers.
+pub fn without_finalizers(finalizers: &[&str]) -> Value {
+    json!({"$deleteFromPrimitiveList/finalizers": finalizers})
+}
+
 #[derive(Clone)]
 pub struct Api {
     client: Client,
     pace: Arc<Pace>,
+    /// Bounds the work lane's requests.
+    permits: Arc<Semaphore>,
     lane: Lane,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 enum Lane {
-    Work(Arc<Semaphore>),
+    Work,
     /// Many workers wait for this one request, so it waits for none of them. A write still counts against the rate.
     Urgent,
     /// Uses only what the rate limit has to spare.
@@ -115,8 +127,8 @@ impl Api {
         // The library would retry for minutes, far past any deadline of ours.
         config.default_retry = false;
         config.headers.push((header::USER_AGENT, concat!("sutler/", env!("CARGO_PKG_VERSION")).try_into()?));
-        let lane = Lane::Work(Arc::new(Semaphore::new(IN_FLIGHT)));
-        Ok(Self { client: config.try_into()?, pace: Arc::new(Pace::new(0., 0)), lane })
+        let permits = Arc::new(Semaphore::new(IN_FLIGHT));
+        Ok(Self { client: config.try_into()?, pace: Arc::new(Pace::new(0., 0)), permits, lane: Lane::Work })
     }
 
     /// This client with a rate limit of its own.
@@ -130,6 +142,11 @@ impl Api {
 
     pub fn background(&self) -> Self {
         Self { lane: Lane::Background, ..self.clone() }
+    }
+
+    /// Whether real work has requests in flight.
+    pub fn is_busy(&self) -> bool {
+        self.permits.available_permits() < IN_FLIGHT
     }
 
     /// The objects of a kind in `namespace`, or in the whole cluster if that is empty.
@@ -168,12 +185,11 @@ pub struct Resource {
     selector: ListParams,
 }
 
-/// Part of a list. Its items are left unparsed, so that an odd one fails alone.
+/// Part of a list.
 #[derive(Deserialize)]
-pub struct Page<'a> {
+pub struct Page<T> {
     pub metadata: PageMeta,
-    #[serde(borrow)]
-    pub items: Vec<&'a RawValue>,
+    pub items: Vec<T>,
 }
 
 #[derive(Default, Deserialize)]
@@ -215,38 +231,46 @@ impl Resource {
 
     /// Visits every object, holding one page at a time.
     pub async fn each<T: DeserializeOwned>(&self, mut visit: impl FnMut(T)) -> Result<()> {
-        self.pages(|page| page.items.iter().filter_map(|item| self.parse_item(item)).for_each(&mut visit)).await
+        self.pages(|page| page.items.into_iter().for_each(&mut visit)).await
     }
 
     /// Visits the pages of one consistent list, which reflects every write that came before it.
-    pub async fn pages(&self, mut visit: impl FnMut(&Page)) -> Result<()> {
-        let mut parameters = self.selector.clone().limit(PAGE_SIZE);
+    pub async fn pages<T: DeserializeOwned>(&self, mut visit: impl FnMut(Page<T>)) -> Result<()> {
+        let mut parameters = self.selector.clone().limit(FIRST_PAGE);
         loop {
             let body = self.fetch("list", self.requests.list(&parameters)).await?;
-            let page: Page = serde_json::from_slice(&body).map_err(|error| self.failure("list", None, &error))?;
-            visit(&page);
-            if page.metadata.r#continue.is_empty() {
+            let page = serde_json::from_slice(&body).or_else(|_| self.readable_part(&body));
+            let mut page = page.map_err(|error| self.failure("list", None, &error))?;
+            let next = std::mem::take(&mut page.metadata.r#continue);
+            parameters.limit = Some((page.items.len() * PAGE_BYTES / body.len()).clamp(20, 5000) as u32);
+            drop(body);
+            visit(page);
+            if next.is_empty() {
                 return Ok(());
             }
-            parameters.continue_token = Some(page.metadata.r#continue);
+            parameters.continue_token = Some(next);
         }
     }
 
-    /// Parses one object of a list or a watch, or says why it is passed over.
-    pub fn parse_item<T: DeserializeOwned>(&self, item: &RawValue) -> Option<T> {
-        let warn = |error: &serde_json::Error| {
-            let name = serde_json::from_str::<Value>(item.get()).unwrap_or_default()["metadata"]["name"].take();
-            tracing::warn!(resource = self.name, %name, error = error.to_string(), "ignoring an unreadable object");
-        };
-        serde_json::from_str(item.get()).inspect_err(warn).ok()
+    /// Parses a page item by item, so that an odd one fails alone.
+    fn readable_part<T: DeserializeOwned>(&self, body: &[u8]) -> serde_json::Result<Page<T>> {
+        let Page::<&RawValue> { metadata, items } = serde_json::from_slice(body)?;
+        let parse = |item: &RawValue| serde_json::from_str(item.get()).inspect_err(|e| self.pass_over(item, e)).ok();
+        Ok(Page { metadata, items: items.into_iter().filter_map(parse).collect() })
     }
 
-    /// Opens a stream of changes after `version`, one JSON object a line.
-    pub async fn watch(&self, version: Version) -> Result<Body> {
+    /// Says why an object of a list or a watch is ignored.
+    pub(super) fn pass_over(&self, item: &RawValue, error: &serde_json::Error) {
+        let name = serde_json::from_str::<Value>(item.get()).unwrap_or_default()["metadata"]["name"].take();
+        tracing::warn!(resource = self.name, %name, error = error.to_string(), "ignoring an unreadable object");
+    }
+
+    /// Opens a stream of the changes after `version`, which the server ends after `seconds`.
+    pub async fn watch(&self, version: Version, seconds: u32) -> Result<Body> {
         let parameters = WatchParams {
             label_selector: self.selector.label_selector.clone(),
             field_selector: self.selector.field_selector.clone(),
-            ..WatchParams::default().timeout(WATCH_SECONDS)
+            ..WatchParams::default().timeout(seconds)
         };
         let request = self.requests.watch(&parameters, &version.to_string());
         let request = request.map_err(|error| self.failure("watch", None, &error))?;
@@ -268,6 +292,19 @@ impl Resource {
     pub async fn patch<T: DeserializeOwned>(&self, object: &Meta, mut patch: Value) -> Result<T> {
         patch["metadata"]["uid"] = json!(object.uid);
         self.call("patch", self.requests.patch(&object.name, &PatchParams::default(), &Patch::Strategic(patch))).await
+    }
+
+    /// Removes these finalizers and no others. Returns `None` if the object has gone.
+    pub async fn remove_finalizers<T: DeserializeOwned>(&self, object: &Meta, ours: &[&str]) -> Result<Option<T>> {
+        found(self.patch(object, json!({"metadata": without_finalizers(ours)})).await)
+    }
+
+    /// The same, for an object that is being deleted or is about to be. Its record of field owners goes too: keeping
+    /// that up to date is a quarter of the API server's work for the patch.
+    pub async fn let_go<T: DeserializeOwned>(&self, object: &Meta, ours: &[&str]) -> Result<Option<T>> {
+        let mut metadata = without_finalizers(ours);
+        metadata["managedFields"] = json!([{}]);
+        found(self.patch(object, json!({"metadata": metadata})).await)
     }
 
     pub async fn merge<T: DeserializeOwned>(&self, name: &str, patch: Value) -> Result<T> {
@@ -306,15 +343,15 @@ impl Resource {
 
     async fn fetch(&self, verb: &'static str, request: Built) -> Result<Bytes> {
         let request = request.and_then(unchecked).map_err(|error| self.failure(verb, Some(400), &error))?;
-        let _permit = match &self.api.lane {
-            Lane::Work(permits) => permits.acquire().await.ok(),
+        let _permit = match self.api.lane {
+            Lane::Work => self.api.permits.acquire().await.ok(),
             _ => None,
         };
         let give_up = Instant::now() + DEADLINE;
         loop {
             match self.api.lane {
                 Lane::Background => self.api.pace.admit_spare().await,
-                Lane::Work(_) => self.api.pace.admit().await,
+                Lane::Work => self.api.pace.admit().await,
                 Lane::Urgent => {
                     if request.method() != Method::GET {
                         self.api.pace.charge();

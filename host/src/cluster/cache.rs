@@ -3,26 +3,21 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures::StreamExt;
-use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::{
     sync::watch,
     task::AbortHandle,
-    time::{Instant, sleep, timeout},
-};
-use tokio_util::{
-    codec::{FramedRead, LinesCodec},
-    io::StreamReader,
+    time::{Instant, sleep},
 };
 
 use super::{
-    api::{self, Api, Resource, WATCH_SECONDS},
+    api::{self, Api, Resource},
     store::{Change, Origin, Store},
+    watch::{Event, EventType, Watch},
 };
-use crate::objects::{Index, Meta, Object, Text};
+use crate::objects::{Index, Object, Text, Version};
+
+const WATCH_SECONDS: u32 = 120;
 
 /// Told of each change, as the object before and after.
 type Listener<T> = Arc<dyn Fn(Option<&T>, Option<&T>) + Send + Sync>;
@@ -136,9 +131,43 @@ impl<T: Object> Cache<T> {
         self.store.lock().find(index, value)
     }
 
+    /// The version up to which the listeners have been told everything; `None` unless the watch is open.
+    pub fn position(&self) -> Option<Version> {
+        (*self.health.borrow() == Health::Watching).then(|| self.store.lock().position)
+    }
+
+    /// The version of the latest list, before which the listeners may have missed something.
+    pub fn listed(&self) -> Version {
+        self.store.lock().listed
+    }
+
+    /// Visits what was deleted between `since` and the latest list, if the API server still remembers.
+    pub async fn recall_deletions(&self, mut since: Version, visit: impl Fn(&T)) -> api::Result<()> {
+        let (until, mut asked) = (self.listed(), None);
+        let replay = async {
+            // Nothing marks the end of the past but a later change, or a watch that brings nothing.
+            while since < until && asked.replace(since) != Some(since) {
+                let mut watch = Watch::open(&self.resource, since, 1).await?;
+                while since < until
+                    && let Some(Event::<T> { r#type, mut object }) = watch.next().await?
+                {
+                    since = object.meta().resource_version;
+                    if r#type == EventType::Deleted && since <= until && object.trim(&self.driver) {
+                        visit(&object);
+                    }
+                }
+            }
+            api::Result::Ok(())
+        };
+        replay.await.or_else(|error| {
+            tracing::info!(error = error.to_string(), "cannot recall what was deleted before the list");
+            if error.is_beyond_history() { Ok(()) } else { Err(error) }
+        })
+    }
+
     /// Takes in the API server's answer to a write of ours, ahead of the watch.
     pub fn wrote(&self, object: T) {
-        self.apply(object, true, Origin::OwnWrite);
+        self.apply(object, Origin::OwnWrite);
     }
 
     /// Hides an object that we have deleted, ahead of the watch.
@@ -147,9 +176,9 @@ impl<T: Object> Cache<T> {
         self.tell(change);
     }
 
-    fn apply(&self, mut object: T, exists: bool, origin: Origin) {
-        let present = exists && object.trim(&self.driver);
-        let change = self.store.lock().apply(object, present, origin);
+    fn apply(&self, mut object: T, origin: Origin) {
+        let wanted = object.trim(&self.driver);
+        let change = self.store.lock().apply(object, wanted, origin);
         self.tell(change);
     }
 
@@ -173,8 +202,7 @@ impl<T: Object> Cache<T> {
                 }
                 continue;
             };
-            // 410: the version has expired. 504: the server does not know it, as after a restore.
-            if matches!(error.code, Some(410 | 504)) {
+            if error.is_beyond_history() {
                 listed = false;
             }
             if error.code == Some(410) {
@@ -193,11 +221,9 @@ impl<T: Object> Cache<T> {
 
     async fn list(&self) -> api::Result<()> {
         self.store.lock().begin_list();
-        let take = |page: &api::Page| {
+        let take = |page: api::Page<T>| {
             self.store.lock().position = page.metadata.resource_version;
-            for object in page.items.iter().filter_map(|item| self.resource.parse_item(item)) {
-                self.apply(object, true, Origin::Server);
-            }
+            page.items.into_iter().for_each(|object| self.apply(object, Origin::Server));
         };
         self.resource.pages(take).await?;
         let gone = self.store.lock().end_list();
@@ -208,46 +234,17 @@ impl<T: Object> Cache<T> {
     /// Follows one watch to its end.
     async fn watch(&self) -> api::Result<()> {
         let position = self.store.lock().position;
-        let body = self.resource.watch(position).await?;
+        let mut watch = Watch::open(&self.resource, position, WATCH_SECONDS).await?;
         self.health.send_replace(Health::Watching);
-        let bytes = StreamReader::new(body.map_err(std::io::Error::other).into_data_stream());
-        let mut lines = FramedRead::new(bytes, LinesCodec::new());
-        let read = async {
-            while let Some(line) = lines.next().await {
-                self.take(&line.map_err(|error| self.resource.failure("watch", None, &error))?)?;
-            }
-            Ok(())
-        };
-        let limit = Duration::from_secs(u64::from(WATCH_SECONDS) + 10);
-        timeout(limit, read).await.unwrap_or_else(|elapsed| Err(self.resource.failure("watch", None, &elapsed)))
-    }
-
-    fn take(&self, line: &str) -> api::Result<()> {
-        #[derive(Deserialize)]
-        struct Event<'a> {
-            r#type: &'a str,
-            object: &'a RawValue,
-        }
-        #[derive(Deserialize)]
-        struct Bookmark {
-            metadata: Meta,
-        }
-        let unreadable = |error| self.resource.failure("watch", None, &error);
-        let event: Event = serde_json::from_str(line).map_err(unreadable)?;
-        match event.r#type {
-            "ERROR" => {
-                let status: kube::core::Status = serde_json::from_str(event.object.get()).map_err(unreadable)?;
-                return Err(self.resource.failure("watch", Some(status.code), &status));
-            }
-            "BOOKMARK" => {
-                let bookmark: Bookmark = serde_json::from_str(event.object.get()).map_err(unreadable)?;
-                self.store.lock().position = bookmark.metadata.resource_version;
-            }
-            change => {
-                if let Some(object) = self.resource.parse_item::<T>(event.object) {
-                    self.store.lock().position = object.meta().resource_version;
-                    self.apply(object, change != "DELETED", Origin::Server);
+        while let Some(Event::<T> { r#type, object }) = watch.next().await? {
+            self.store.lock().position = object.meta().resource_version;
+            match r#type {
+                EventType::Added | EventType::Modified => self.apply(object, Origin::Server),
+                EventType::Deleted => {
+                    let change = self.store.lock().delete(object);
+                    self.tell(change);
                 }
+                EventType::Bookmark | EventType::Error => {}
             }
         }
         Ok(())

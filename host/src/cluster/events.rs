@@ -158,10 +158,11 @@ impl Inner {
         }
     }
 
-    /// Events take a small share of the API server, and more only as the queue nears its limit.
+    /// Beside real work, events take a small share of the API server, and more only as the queue nears its limit.
     fn next(&self, sending: usize) -> Option<(Event, Series)> {
         let state = &mut *self.state.lock();
-        if sending >= 4 + state.waiting.len() / 1000 {
+        let pressure = state.waiting.len().saturating_sub(MAX_WAITING / 2) / 500;
+        if sending >= pressure + if self.api.is_busy() { 2 } else { 16 } {
             return None;
         }
         let Some(event) = state.waiting.pop_front() else {

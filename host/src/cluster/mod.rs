@@ -5,6 +5,7 @@ pub mod cache;
 pub mod events;
 mod pace;
 mod store;
+mod watch;
 
 use std::{collections::HashMap, sync::Arc};
 

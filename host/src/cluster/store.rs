@@ -18,6 +18,8 @@ pub struct Store<T> {
     indexes: BTreeSet<(Index, Text, Text)>,
     /// The list or the watch has told us everything up to here.
     pub position: Version,
+    /// The position at the end of the latest list.
+    pub listed: Version,
 }
 
 struct Slot<T> {
@@ -37,7 +39,7 @@ pub enum Origin {
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { slots: HashMap::new(), indexes: BTreeSet::new(), position: Version(0) }
+        Self { slots: HashMap::new(), indexes: BTreeSet::new(), position: Version(0), listed: Version(0) }
     }
 }
 
@@ -55,7 +57,7 @@ impl<T: Object> Store<T> {
         from.take_while(|(i, v, _)| *i == index && v == value).filter_map(|(_, _, key)| self.get(key)).collect()
     }
 
-    /// Takes in a state of an object; one that is not `present` has been deleted or is of no interest.
+    /// Takes in a state of an object; one that is not `present` is of no interest.
     pub fn apply(&mut self, object: T, present: bool, origin: Origin) -> Change<T> {
         let version = object.meta().resource_version;
         if origin == Origin::OwnWrite && version <= self.position {
@@ -89,6 +91,18 @@ impl<T: Object> Store<T> {
         (old, new)
     }
 
+    /// Takes in an object's deletion. What it was before then has the version of the deletion.
+    pub fn delete(&mut self, last: T) -> Change<T> {
+        let is_later = |slot: &Slot<T>| slot.object.meta().resource_version > last.meta().resource_version;
+        if self.slots.get(last.key()).is_some_and(is_later) {
+            return (None, None);
+        }
+        match self.remove(last.key()) {
+            Some(held) if held.meta().uid == last.meta().uid => (Some(Arc::new(last)), None),
+            other => (other, None),
+        }
+    }
+
     pub fn retire(&mut self, object: &T) -> Change<T> {
         let slot = self.slots.get_mut(object.key()).filter(|slot| slot.object.meta().uid == object.meta().uid);
         (slot.and_then(|slot| (!std::mem::replace(&mut slot.retired, true)).then(|| slot.object.clone())), None)
@@ -101,6 +115,7 @@ impl<T: Object> Store<T> {
 
     /// Removes and returns what the list shows to be gone.
     pub fn end_list(&mut self) -> Vec<Arc<T>> {
+        self.listed = self.position;
         let is_gone = |slot: &Slot<T>| match slot.origin {
             Origin::Earlier => true,
             Origin::OwnWrite => slot.object.meta().resource_version <= self.position,
@@ -132,7 +147,11 @@ mod tests {
     }
 
     fn watch(store: &mut Store<Volume>, uid: &str, version: u64, present: bool) {
-        store.apply(volume(uid, version), present, Server);
+        if present {
+            store.apply(volume(uid, version), true, Server);
+        } else {
+            store.delete(volume(uid, version));
+        }
         store.position = Version(version);
     }
 

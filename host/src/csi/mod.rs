@@ -54,3 +54,12 @@ pub fn capability(
         access_mode: Some(volume_capability::AccessMode { mode: mode.into() }),
     }
 }
+
+/// Counts an object of this `kind` that is for an in-tree plugin, and says why it is refused.
+pub fn refuse_in_tree(kind: &str, what: &str) -> String {
+    crate::metrics::IN_TREE_REFUSALS.with_label_values(&[kind]).inc();
+    format!(
+        "{what} is for an in-tree plugin, and Sutler does not translate those (CSI migration); \
+         use the CSI driver directly, or the stock sidecars"
+    )
+}

@@ -19,7 +19,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Identity, Term, proof::Proof};
+use super::{Checkpoint, Identity, Term, proof::Proof};
 use crate::{
     cluster::{
         LEASE,
@@ -58,6 +58,7 @@ pub struct Elector {
     labels: Map,
     timing: Timing,
     proof: Proof,
+    checkpoint: Checkpoint,
     /// The Lease as we last wrote it, while we have no reason to think that it has changed.
     written: Option<Lease>,
     /// The record as last seen, and when it was first seen so.
@@ -88,10 +89,16 @@ impl Elector {
             identity: identity.name.clone(),
             labels,
             timing,
+            checkpoint: Checkpoint::default(),
             written: None,
             observed: None,
             logged: None,
         }
+    }
+
+    /// Has each renewal publish `checkpoint`, which is set to the former holder's when the Lease is taken.
+    pub fn publishing(self, checkpoint: Checkpoint) -> Self {
+        Self { checkpoint, ..self }
     }
 
     /// Sends a term to `terms` each time the Lease is won, until `shutdown`. Competes only while `eligible`.
@@ -186,6 +193,7 @@ impl Elector {
         };
         let exists = current.is_some();
         let mut lease = current.unwrap_or_default();
+        let inherited = Checkpoint::on(&lease);
         let record = lease.spec.get_or_insert_default();
         let now = MicroTime(Timestamp::now());
         if !self.is_ours(record) {
@@ -197,6 +205,7 @@ impl Elector {
             if !exists && !self.observed.as_ref().is_none_or(silent) {
                 return Ok(false);
             }
+            self.checkpoint.set(inherited);
             record.holder_identity = Some(self.identity.clone());
             record.acquire_time = Some(now.clone());
             record.lease_transitions = Some(record.lease_transitions.unwrap_or(0).saturating_add(exists.into()));
@@ -205,6 +214,7 @@ impl Elector {
         record.lease_duration_seconds = Some(self.timing.lease_duration.as_secs_f64().ceil() as i32);
         lease.metadata.name = Some(self.name.clone());
         lease.metadata.labels.get_or_insert_default().extend(self.labels.clone());
+        self.checkpoint.sign(&mut lease, &self.identity);
         let written =
             if exists { self.leases.update(&self.name, &lease).await } else { self.leases.create(&lease).await };
         (self.written, self.observed) = (Some(written?), None);
@@ -230,6 +240,7 @@ impl Elector {
             };
             let record = lease.spec.get_or_insert_default();
             (record.holder_identity, record.lease_duration_seconds) = (Some(String::new()), Some(1));
+            self.checkpoint.sign(&mut lease, &self.identity);
             self.leases.update::<Lease>(&self.name, &lease).await?;
             tracing::info!(lease = self.name, "released the Lease");
             anyhow::Ok(())

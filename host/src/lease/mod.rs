@@ -1,10 +1,12 @@
 //! Leadership: who may act in a role, and until when.
 
+mod checkpoint;
 mod elector;
 mod proof;
 
 use std::{sync::Arc, time::Instant};
 
+pub use checkpoint::Checkpoint;
 pub use elector::{Elector, Timing};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;

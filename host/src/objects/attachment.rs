@@ -43,6 +43,11 @@ pub struct AttachmentError {
 }
 
 impl Attachment {
+    /// For an attachment that is gone: whether it went without waiting for `finalizer`.
+    pub fn skipped(&self, finalizer: &str) -> bool {
+        self.metadata.has_finalizer(finalizer) && !self.metadata.is_deleting()
+    }
+
     /// How to look up all the attachments of this one's volume.
     pub fn volume(&self) -> Option<(Index, &Text)> {
         let source = &self.spec.source;

@@ -12,9 +12,8 @@ use super::{
     prepare::lacks,
 };
 use crate::{
-    cluster::api::{ApiError, found},
+    cluster::api::{ApiError, found, without_finalizers},
     csi::{Capability, Secrets, proto},
-    lease::Role,
     metrics,
     objects::{
         DEFERRED_ANNOTATION, DELETION_SECRET_NAME, DELETION_SECRET_NAMESPACE, Index, Meta, PROVISIONER_FINALIZER,
@@ -74,7 +73,7 @@ impl Provisioner {
             None => return Next::Done,
             Some(Step::Delete) => return self.delete_and_report(&volume).await,
             Some(Step::AddFinalizer) => json!({"finalizers": [PROVISIONER_FINALIZER]}),
-            Some(Step::RemoveFinalizer) => json!({"$deleteFromPrimitiveList/finalizers": [PROVISIONER_FINALIZER]}),
+            Some(Step::RemoveFinalizer) => without_finalizers(&[PROVISIONER_FINALIZER]),
             Some(Step::ClearDeferral) => json!({"annotations": {DEFERRED_ANNOTATION: null}}),
         };
         match self.patch_as_seen(&volume, json!({"metadata": metadata})).await {
@@ -124,8 +123,7 @@ impl Provisioner {
         let ours: Vec<&str> = ours.into_iter().flatten().filter(|finalizer| meta.has_finalizer(finalizer)).collect();
         let volumes = cluster.api.all::<Volume>();
         if !ours.is_empty() {
-            let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": ours}});
-            found(volumes.patch::<IgnoredAny>(meta, patch).await)?;
+            volumes.let_go::<IgnoredAny>(meta, &ours).await?;
         }
         if !meta.is_deleting() {
             volumes.delete(meta).await?;
@@ -169,19 +167,7 @@ impl Provisioner {
 
         let turn = self.deletes.turn().await;
         self.deletes.check()?;
-        if self.can(Capability::PublishUnpublishVolume) {
-            cluster.attachments.current().await?;
-            // Only the attacher that leads can finish with those that vanished.
-            let attachments = match self.sidecar.readiness.leads(Role::Attacher) {
-                true => cluster.attachments_with_vanished(Index::Volume, name),
-                false => cluster.attachments.find(Index::Volume, name),
-            };
-            if let Some(attachment) = attachments.first() {
-                return Err(
-                    format!("persistentvolume {name} is still attached to node {}", attachment.spec.node_name).into()
-                );
-            }
-        }
+        self.ensure_detached(name).await?;
         // The cache may be behind, and this cannot be undone.
         match cluster.api.all::<Volume>().get::<Volume>(name).await? {
             Some(live) if !differs(volume, &live) => {}

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{cluster::api::ApiError, csi::CallError, metrics::IN_TREE_REFUSALS, queue::Next};
+use crate::{
+    cluster::api::ApiError,
+    csi::{CallError, refuse_in_tree},
+    queue::Next,
+};
 
 /// An answer of policy's stands until something changes. It is still asked again, to keep its event from expiring.
 pub const ASK_AGAIN: Duration = Duration::from_secs(300);
@@ -29,12 +33,7 @@ impl Failure {
     }
 
     pub fn in_tree(kind: &str, what: &str) -> Self {
-        IN_TREE_REFUSALS.with_label_values(&[kind]).inc();
-        Self::from(format!(
-            "{what} is for an in-tree plugin, and Sutler does not translate those (CSI migration); \
-             use the CSI driver directly, or the stock sidecars"
-        ))
-        .then(Next::After(ASK_AGAIN))
+        Self::from(refuse_in_tree(kind, what)).then(Next::After(ASK_AGAIN))
     }
 }
 

@@ -6,6 +6,7 @@ mod capacity;
 mod compete;
 mod create;
 mod delete;
+mod detached;
 mod failure;
 mod nodes;
 mod prepare;
@@ -24,7 +25,7 @@ pub use nodes::Nodes;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use self::{capacity::Capacity, protection::Protection};
+use self::{capacity::Capacity, detached::Vanished, protection::Protection};
 use crate::{
     cluster::{
         Cluster,
@@ -66,6 +67,7 @@ pub struct Provisioner {
     competing: Mutex<HashMap<Text, Instant>>,
     /// The UIDs of PVs whose volumes are deleted, so that only the object is left to remove.
     emptied: Mutex<HashSet<Text>>,
+    vanished: Vanished,
 }
 
 /// Provisions and deletes until the term is asked to stop.
@@ -144,6 +146,7 @@ impl Provisioner {
             doubted: Mutex::default(),
             competing: Mutex::default(),
             emptied: Mutex::default(),
+            vanished: Vanished::default(),
             sidecar,
         })
     }
@@ -216,7 +219,7 @@ impl Provisioner {
         if self.can(Capability::PublishUnpublishVolume) {
             subscriptions.push(cluster.attachments.listen(self, |this, old, new| {
                 if let (Some(gone), None) = (old, new) {
-                    gone.spec.source.persistent_volume_name.iter().for_each(|volume| this.volume_queue.wake(volume));
+                    this.attachment_gone(gone);
                 }
             }));
         }
@@ -267,6 +270,7 @@ impl Provisioner {
         match (old, new) {
             (Some(old), None) => {
                 self.emptied.lock().remove(&old.metadata.uid);
+                self.vanished.forget(&old.metadata.name);
                 self.volume_queue.wake(&old.metadata.name);
             }
             (old, Some(new)) if old.is_none_or(|old| delete::differs(old, new)) => {

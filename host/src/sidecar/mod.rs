@@ -31,7 +31,7 @@ use crate::{
     },
     csi::{Capability, Driver},
     flags::Flags,
-    lease::{Elector, Identity, Role, Term},
+    lease::{Checkpoint, Elector, Identity, Role, Term},
     metrics, provisioner,
 };
 
@@ -48,6 +48,8 @@ pub struct Sidecar {
     pub cluster: Cluster,
     pub policies: Option<Arc<Policies>>,
     pub readiness: Arc<Readiness>,
+    /// The attacher has detached every attachment that vanished up to here.
+    pub checkpoint: Checkpoint,
 }
 
 pub fn run(flags: Flags) -> Result<()> {
@@ -115,11 +117,9 @@ impl Sidecar {
         let policies =
             if flags.plays(Role::Provisioner) { Policies::follow(&flags.own, &namespace, &cluster)? } else { None };
         readiness.watch(driver.connected(), policies.clone());
-        Ok((
-            Arc::new(Self { flags, identity, namespace, driver, cluster, policies, readiness }),
-            config,
-            driver_changed,
-        ))
+        let checkpoint = Checkpoint::default();
+        let sidecar = Self { flags, identity, namespace, driver, cluster, policies, readiness, checkpoint };
+        Ok((Arc::new(sidecar), config, driver_changed))
     }
 
     async fn serve(self: &Arc<Self>, config: kube::Config, shutdown: &CancellationToken) -> Result<()> {
@@ -138,6 +138,7 @@ impl Sidecar {
             let socket = &flags.common.csi_address;
             let elector =
                 Elector::new(api, &self.namespace, name, &self.identity, socket, flags.lease_labels(), flags.timing());
+            let elector = if role == Role::Attacher { elector.publishing(self.checkpoint.clone()) } else { elector };
             let (sender, mut terms) = mpsc::channel(1);
             runtime.spawn(elector.run(sender, self.driver.connected(), shutdown.clone()));
             metrics::MASTER_STATUS.with_label_values(&[""]);

@@ -146,33 +146,3 @@ async fn settling_stops_when_a_single_node_volume_is_wanted_elsewhere() -> Resul
     };
     gives_up("1h", wanted_elsewhere).await.map(drop)
 }
-
-/// The API server looks for finalizers when a delete begins, and misses one that is added before it ends.
-#[tokio::test]
-async fn an_attachment_deleted_just_as_it_gets_its_finalizer_strands_no_disk() -> Result<()> {
-    let rig = attacher_setup("vanishing").start().await?;
-    let proxy = rig.proxy().await?;
-    let _sutler = attacher(&rig).via(&proxy).start().await?;
-    let mut vanished = 0;
-    for n in 0..60 {
-        let disk = Disk::new(&rig, &format!("d{n}")).await?;
-        let held = proxy.on(|request| request.is("patch", "volumeattachments"), ApiFault::Hang);
-        disk.request().await?;
-        held.caught(1).await?;
-        held.lift();
-        tokio::time::sleep(Duration::from_micros(n % 6 * 600)).await;
-        let outcome = rig.api::<VolumeAttachment>().delete(&disk.attachment, &Default::default()).await?;
-        let unmarked =
-            |seen: &VolumeAttachment| !seen.finalizers().is_empty() && seen.metadata.deletion_timestamp.is_none();
-        vanished += usize::from(outcome.left().as_ref().is_some_and(unmarked));
-        rig.gone::<VolumeAttachment>(&disk.attachment).await?;
-    }
-    println!("{vanished} attachments vanished with their finalizer on");
-    let last = Disk::new(&rig, "last").await?;
-    last.attach().await?;
-    let stray = async || anyhow::Ok(rig.driver.ledger().publications().len() == 1);
-    let clean = sutler_kit::eventually_within(Duration::from_secs(20), "no other disk is published", async || {
-        Ok(stray().await?.then_some(()))
-    });
-    clean.await.with_context(|| format!("{:?}", rig.driver.ledger().publications()))
-}

@@ -7,6 +7,7 @@ mod harness;
 mod attach;
 mod attach_queues;
 mod attach_settling;
+mod attach_vanishing;
 mod bursts;
 mod capacity;
 mod chaos;
