@@ -116,12 +116,14 @@ impl Rig {
         self.draft(name).with(json!({"provisioner": self.driver.name()}))
     }
 
-    /// A claim for 1Gi of the rig's class.
-    ///
-    /// It has the annotations that the controller manager would add, so that it is picked up without one.
+    /// A claim for 1Gi of the rig's class, as a user writes it.
+    pub fn user_claim(&self, name: &str) -> Draft<'_, PersistentVolumeClaim> {
+        self.draft(name).spec(json!({"accessModes": ["ReadWriteOnce"]})).class(&self.name).size("1Gi")
+    }
+
+    /// The same with the annotations that the controller manager would add, so that it is picked up without one.
     pub fn claim(&self, name: &str) -> Draft<'_, PersistentVolumeClaim> {
-        let claim = self.draft(name).spec(json!({"accessModes": ["ReadWriteOnce"]})).class(&self.name).size("1Gi");
-        claim
+        self.user_claim(name)
             .annotate("volume.kubernetes.io/storage-provisioner", self.driver.name())
             .annotate("volume.beta.kubernetes.io/storage-provisioner", self.driver.name())
     }

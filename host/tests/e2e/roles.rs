@@ -21,9 +21,12 @@ async fn both_roles_share_their_watches_and_hold_a_lease_each() -> Result<()> {
     assert!(
         rig.holder(&rig.provisioner_lease()).await?.is_some() && rig.holder(&rig.attacher_lease()).await?.is_some()
     );
-    for resource in ["persistentvolumes", "volumeattachments"] {
-        assert_eq!(proxy.count(|request| request.is("watch", resource)), 1, "{resource}");
-    }
+    // The role that came second may have replaced a watch, so count those that are open, by how many come back.
+    let watches = || ["persistentvolumes", "volumeattachments"].map(|kind| proxy.count(|r| r.is("watch", kind)));
+    let one_more = watches().map(|count| count + 1);
+    proxy.expire_watches();
+    until("the watches are back", async || Ok(watches() == one_more)).await?;
+    throughout(QUIET, "there is one of each", async || Ok(watches() == one_more)).await?;
     assert_eq!(rig.driver.connections(), 1);
     // The PV was made with the attacher's finalizer on it.
     assert_eq!(proxy.count(|request| request.is("patch", "persistentvolumes")), 0);

@@ -123,6 +123,8 @@ async fn a_grace_period_holds_across_a_restart_and_allows_a_rescue() -> Result<(
         let volume = rig.provision(claim).await?;
         rig.remove::<PersistentVolumeClaim>(claim).await?;
         rig.event(&volume, "VolumeDeleteDeferred", "deletion waits for 1h").await?;
+        let is_marked = |volume: &PersistentVolume| volume.annotations().contains_key("sutler.io/deferred");
+        rig.wait_for(&volume.name_any(), "is marked", is_marked).await?;
         volumes.push(volume.name_any());
     }
     let [doomed, marked, retained] = &volumes[..] else { unreachable!() };
@@ -142,7 +144,7 @@ async fn a_grace_period_holds_across_a_restart_and_allows_a_rescue() -> Result<(
     let kubectl = sutler_kit::tools::find("kubectl")?;
     desk.write("run.sh", format!("PATH={}\n. ./rescue.sh", kubectl.with_file_name("").display()))?;
     desk.run("/bin/sh", "-e run.sh").await?.exits(0);
-    assert_eq!(rig.provision("marked").await?.name_any(), *marked);
+    assert_eq!(rig.bound(&rig.user_claim("marked").create().await?).await?.name_any(), *marked);
     rig.patch::<PersistentVolume>(retained, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})).await?;
 
     // An hour passes, but for two seconds, while the sidecar is down.
