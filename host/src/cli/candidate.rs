@@ -48,5 +48,5 @@ async fn with_stand_ins(mut files: Files, dir: &Path, loaded: Option<&Policy>) -
         eprintln!("note: {} stands in for {key}", stand_in.display());
         files.insert(key, bytes);
     }
-    policy::load(&files, loaded).await
+    policy::load(&files, loaded, std::thread::available_parallelism()?.get()).await
 }

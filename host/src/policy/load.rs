@@ -1,30 +1,37 @@
 //! Turning files into a policy. It is all or nothing, and nothing slow happens on the caller's thread.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+use tokio::sync::OnceCell;
 
 use super::{Entry, Files, Plugin, Policy, compile, config, sandbox::Module, source, trace::one_line};
 
-/// Loads a policy. Modules that `previous` holds are not compiled again. Dropping the future ends any compiler.
-pub async fn load(files: &Files, previous: Option<&Policy>) -> Result<Policy> {
-    load_with(&compile::own_binary()?, files, previous).await
+/// Loads a policy. Modules that `previous` holds are not compiled again, and up to `jobs` others are at once.
+/// Dropping the future ends any compiler.
+pub async fn load(files: &Files, previous: Option<&Policy>, jobs: usize) -> Result<Policy> {
+    load_with(&compile::own_binary()?, files, previous, jobs).await
 }
 
 /// Like [`load`], for a process that is not itself the `sutler` binary, which is at `compiler`.
-pub async fn load_with(compiler: &Path, files: &Files, previous: Option<&Policy>) -> Result<Policy> {
+pub async fn load_with(compiler: &Path, files: &Files, previous: Option<&Policy>, jobs: usize) -> Result<Policy> {
     // A message may quote the file or a plugin, and has to fit in an event.
-    assemble(compiler, files, previous).await.map_err(|error| anyhow::anyhow!(one_line(&format!("{error:#}"))))
+    assemble(compiler, files, previous, jobs).await.map_err(|error| anyhow::anyhow!(one_line(&format!("{error:#}"))))
 }
 
-async fn assemble(compiler: &Path, files: &Files, previous: Option<&Policy>) -> Result<Policy> {
+async fn assemble(compiler: &Path, files: &Files, previous: Option<&Policy>, jobs: usize) -> Result<Policy> {
     let text: Arc<str> = source::text(files)?.into();
     let entries = blocking(text.clone(), |text| config::parse(&text)).await?;
     let files = Arc::new(files.clone());
+    let known = |plugin: &Plugin| (plugin.module.digest.clone(), Arc::new(OnceCell::from(plugin.module.clone())));
+    let modules: Mutex<HashMap<_, _>> =
+        Mutex::new(previous.iter().flat_map(|policy| &policy.plugins).map(known).collect());
 
-    let mut plugins: Vec<Plugin> = Vec::new();
-    for entry in entries {
+    let (files, text, modules) = (&files, &text, &modules);
+    let prepare = move |entry: Entry| async move {
         let (stored, digest) = blocking((files.clone(), text.clone(), entry.clone()), |(files, text, entry)| {
             let read = source::module(&files, &entry).and_then(|stored| Ok((source::digest(&stored)?, stored)));
             let (digest, stored) = read.map_err(|error| entry.blame(&text, "module", error))?;
@@ -32,14 +39,11 @@ async fn assemble(compiler: &Path, files: &Files, previous: Option<&Policy>) -> 
             Ok((stored.into_owned(), digest))
         })
         .await?;
-
-        let mut loaded = plugins.iter().chain(previous.iter().flat_map(|policy| &policy.plugins));
-        let module = match loaded.find(|plugin| plugin.module.digest == digest) {
-            Some(plugin) => Ok(plugin.module.clone()),
-            None => build(compiler, stored, digest).await,
-        };
-        plugins.push(blocking(text.clone(), |text| configure(&text, entry, module)).await?);
-    }
+        let cell = modules.lock().entry(digest.clone()).or_default().clone();
+        let module = cell.get_or_try_init(|| build(compiler, stored, digest)).await.cloned();
+        blocking(text.clone(), |text| configure(&text, entry, module)).await
+    };
+    let plugins: Vec<Plugin> = stream::iter(entries).map(prepare).buffered(jobs).try_collect().await?;
     let paths = plugins.iter().filter_map(|plugin| plugin.entry.path()).map(Into::into).collect();
     Ok(Policy { digest: digest(&plugins)?, plugins, paths })
 }

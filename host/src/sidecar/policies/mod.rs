@@ -103,7 +103,8 @@ impl Policies {
             let previous = self.state.borrow().policy.clone();
             let attempt = async {
                 let files = reading.files.as_ref().map_err(|problem| anyhow::anyhow!("{problem}"))?;
-                policy::load(files, previous.as_deref()).await
+                // One compiler at a time, since each may take most of what the container has to spare.
+                policy::load(files, previous.as_deref(), 1).await
             };
             // A newer version does not wait for a large module of this one to compile.
             let newer = tokio::select! {

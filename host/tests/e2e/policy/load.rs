@@ -117,7 +117,7 @@ async fn a_compiler_short_of_memory_fails_alone() -> Result<()> {
     let starved = compiler(folder.path(), &format!("ulimit -d 16384; exec '{}' \"$@\"", binary()))?;
     let mut files = files(&yaml(&["name: p, module: large"]))?;
     files.insert("large".into(), vec![0; 20 << 20]);
-    assert_has(policy::load_with(&starved, &files, None).await.err().unwrap(), "needs more memory");
+    assert_has(policy::load_with(&starved, &files, None, 1).await.err().unwrap(), "needs more memory");
     Ok(())
 }
 
@@ -131,7 +131,7 @@ async fn abandoning_a_load_ends_its_compiler() -> Result<()> {
         Ok(std::fs::read_to_string(&pid_file).ok().and_then(|text| text.trim().parse().ok()))
     });
     let pid = tokio::select! {
-        _ = policy::load_with(&slow, &files, None) => panic!("the load ended"),
+        _ = policy::load_with(&slow, &files, None, 1) => panic!("the load ended"),
         pid = started => rustix::process::Pid::from_raw(pid?).unwrap(),
     };
     sutler_kit::until("the compiler is gone", async || Ok(rustix::process::test_kill_process(pid).is_err())).await

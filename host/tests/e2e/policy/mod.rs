@@ -39,8 +39,8 @@ async fn load_files(candidate: &Files) -> Result<Policy> {
     static COMPILED: OnceCell<Policy> = OnceCell::const_new();
     let compiler = binary();
     let all = files(&yaml(&["name: a, module: naming", "name: b, module: rogue", "name: c, module: foreign"]))?;
-    let compiled = COMPILED.get_or_try_init(|| policy::load_with(Path::new(&compiler), &all, None)).await?;
-    policy::load_with(Path::new(&compiler), candidate, Some(compiled)).await
+    let compiled = COMPILED.get_or_try_init(|| policy::load_with(Path::new(&compiler), &all, None, 2)).await?;
+    policy::load_with(Path::new(&compiler), candidate, Some(compiled), 2).await
 }
 
 async fn load(entries: &[&str]) -> Result<Policy> {
