@@ -41,7 +41,7 @@ test-stock:
 
 ## Leaves its results in target/bench. STOCK=DIR adds the stock sidecars; BENCH="life --size 500" narrows it.
 bench: $(if $(BINARY),,build)
-	cargo run --release --package sutler-kit --bin bench -- \
+	cargo run --profile kit --package sutler-kit --bin bench -- \
 		--sutler $(or $(BINARY),target/release/sutler) $(if $(STOCK),--stock $(STOCK)) $(BENCH)
 
 include deploy/deploy.mk

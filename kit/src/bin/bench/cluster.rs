@@ -21,13 +21,14 @@ pub async fn each<T>(items: impl IntoIterator<Item = T>, job: impl AsyncFn(T) ->
     stream::iter(items).map(Ok).try_for_each_concurrent(IN_FLIGHT, |item| job(item)).await
 }
 
-/// Sends JSON, and leaves the answer unparsed.
+/// Sends JSON in the form that costs the API server least, and leaves the answer unparsed.
 pub struct Wire(pub Client);
 
 impl Wire {
     pub async fn send(&self, method: &str, path: &str, body: &Value) -> Result<String> {
-        let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = http::Request::builder().method(method).uri(path).header("content-type", kind);
+        let kind = if method == "PATCH" { "application/strategic-merge-patch+json" } else { "application/json" };
+        let uri = if body.is_null() { path.to_owned() } else { format!("{path}?fieldValidation=Ignore") };
+        let request = http::Request::builder().method(method).uri(uri).header("content-type", kind);
         let body = if body.is_null() { Vec::new() } else { serde_json::to_vec(body)? };
         self.0.request_text(request.body(body)?).await.with_context(|| format!("cannot {method} {path}"))
     }

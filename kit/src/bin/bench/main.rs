@@ -7,7 +7,9 @@ mod cluster;
 mod contender;
 mod features;
 mod life;
+mod offline;
 mod phase;
+mod population;
 mod replay;
 mod report;
 mod scale;
@@ -20,6 +22,7 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use contender::Contender;
+use population::Owner;
 use report::Table;
 
 /// Measure Sutler on a throwaway control plane
@@ -70,6 +73,8 @@ enum Scenario {
     Reconcile,
     /// 10 reloads of the policy, from the ConfigMap's write until it is in force
     Reload,
+    /// A plugin call, and the commands that work on files, with an export of 20,000 claims
+    Offline,
     /// Memory while volumes come and go for 1,800 seconds
     Churn,
 }
@@ -86,7 +91,7 @@ impl Scenario {
             Self::Throttled | Self::Latency => 200,
             Self::Slow => 2000,
             Self::Idle => 3,
-            Self::Memory | Self::Foreign | Self::Reconcile => 20_000,
+            Self::Memory | Self::Foreign | Self::Reconcile | Self::Offline => 20_000,
             Self::Capacity => 1000,
             Self::Reload => 10,
             Self::Churn => 1800,
@@ -97,7 +102,7 @@ impl Scenario {
         const EBS: &[&str] = &["--kube-api-qps=20", "--kube-api-burst=100", "--worker-threads=100"];
         const UNTHROTTLED: &[&str] = &["--kube-api-qps=100000", "--kube-api-burst=100000", "--worker-threads=100"];
         let (ours, theirs) = match self {
-            Self::Reload | Self::Churn => (&[][..], None),
+            Self::Reload | Self::Offline | Self::Churn => (&[][..], None),
             Self::Shipped => (&[][..], Some(("stock as shipped", &[][..]))),
             Self::Throttled => (EBS, Some(("stock", EBS))),
             _ => (&[][..], Some(("stock unthrottled", UNTHROTTLED))),
@@ -113,9 +118,9 @@ impl Scenario {
         let mut table = Table::new(&self.name(), size);
         // Filling a large cluster takes longer than measuring in it, and these runs leave it as it was.
         let filled = match self {
-            Self::Memory => Some(scale::fill(size, scale::Owner::Ours).await?),
-            Self::Foreign => Some(scale::fill(size, scale::Owner::Another).await?),
-            Self::Reconcile => Some(scale::fill(size, scale::Owner::OursWithListing).await?),
+            Self::Memory => Some(population::fill(size, Owner::Ours).await?),
+            Self::Foreign => Some(population::fill(size, Owner::Another).await?),
+            Self::Reconcile => Some(population::fill(size, Owner::OursWithListing).await?),
             _ => None,
         };
         for _ in 0..runs {
@@ -129,13 +134,16 @@ impl Scenario {
                     (Self::Churn, _) => steady::churn(&who, size).await?,
                     (Self::Topology, _) => features::topology(&who, size).await?,
                     (Self::Capacity, _) => features::capacity(&who, size).await?,
+                    (Self::Offline, _) => offline::measure(&who, size)?,
                     (Self::Reload, _) => features::reload(&who, size).await?,
                     _ => life::whole(&who, size).await?,
                 };
                 table.add(who.name, figures);
             }
-            if self == Self::Life {
-                table.add("bare writes", replay::life(size).await?);
+            match (self, &filled) {
+                (Self::Life, _) => table.add("bare writes", replay::life(size).await?),
+                (Self::Memory, Some(cluster)) => table.add("bare lists", replay::lists(cluster).await?),
+                _ => {}
             }
         }
         Ok(table)

@@ -14,7 +14,7 @@ use crate::cluster::{Cluster, EVENTS};
 use crate::contender::Running;
 
 /// Long enough for stock at 5 requests a second; it only bounds a failure.
-const PATIENCE: Duration = Duration::from_secs(3600);
+pub const PATIENCE: Duration = Duration::from_secs(3600);
 const WATCHED_TAIL: usize = 500;
 const SILENCE: Duration = Duration::from_millis(500);
 /// Longer than the journal takes to settle, and than the gap between two events under stock's default rate limit.

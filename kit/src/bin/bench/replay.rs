@@ -1,4 +1,4 @@
-//! The seven writes of a volume's life, sent with no watch, driver or decision: the API server's own limit.
+//! A sidecar's requests, sent with no watch, driver or decision: the API server's own limit.
 
 use std::time::Instant;
 
@@ -7,7 +7,7 @@ use kube::config::Kubeconfig;
 use kube::{Client, Config, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::cluster::{ATTACHMENTS, Cluster, EVENTS, VOLUMES, Wire, each};
+use crate::cluster::{ATTACHMENTS, CLAIMS, Cluster, EVENTS, VOLUMES, Wire, each};
 use crate::report::Figures;
 
 /// A PV as a provisioner writes it once it has the attacher's finalizer.
@@ -59,6 +59,7 @@ async fn timed<T>(items: impl IntoIterator<Item = T>, job: impl AsyncFn(T) -> Re
     each(items, job).await.map(|()| started.elapsed().as_secs_f64())
 }
 
+/// The seven writes of a volume's life.
 pub async fn life(size: usize) -> Result<Figures> {
     let mut cluster = Cluster::start(|setup| setup).await?;
     cluster.add_nodes(crate::life::NODES, 3).await?;
@@ -97,7 +98,7 @@ pub async fn life(size: usize) -> Result<Figures> {
     })
     .await?;
 
-    let let_go = json!({"metadata": {"finalizers": null}});
+    let let_go = json!({"metadata": {"finalizers": null, "managedFields": [{}]}});
     cluster.delete_attachments(&pairs).await?;
     let detach = timed(&pairs, async |(name, _)| wire.patch(ATTACHMENTS, name, let_go.clone()).await).await?;
 
@@ -108,4 +109,20 @@ pub async fn life(size: usize) -> Result<Figures> {
     })
     .await?;
     Ok(crate::life::times([provision, attach, detach, delete], provision + events))
+}
+
+/// The lists that a sidecar with both roles starts from, up to date, side by side and left unparsed.
+pub async fn lists(cluster: &Cluster) -> Result<Figures> {
+    let list = async |collection: &str| {
+        let mut next = Some(String::new());
+        while let Some(token) = next {
+            let page =
+                cluster.wire.send("GET", &format!("{collection}?limit=2000&continue={token}"), &Value::Null).await?;
+            let head = page.split_once("\"items\"").map_or("", |(head, _)| head);
+            next = head.split_once("\"continue\":\"").and_then(|(_, rest)| rest.split('"').next()).map(String::from);
+        }
+        Ok(())
+    };
+    let collections = [CLAIMS, VOLUMES, ATTACHMENTS, "/api/v1/nodes", "/apis/storage.k8s.io/v1/csinodes"];
+    Ok(vec![("Start to first new volume", "s", timed(collections, list).await?)])
 }

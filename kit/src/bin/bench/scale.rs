@@ -7,63 +7,13 @@ use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use serde_json::{Value, json};
-use sutler_kit::driver::{Capability, Rpc};
-use sutler_kit::merge;
+use sutler_kit::driver::Rpc;
 
-use crate::cluster::{ATTACHMENTS, CLAIMS, Cluster, VOLUMES, each};
+use crate::cluster::{ATTACHMENTS, CLAIMS, Cluster, VOLUMES};
 use crate::contender::{Contender, Running};
 use crate::phase::{wait, watch};
-use crate::replay;
+use crate::population::claim_name;
 use crate::report::Figures;
-
-/// Whose volumes fill the cluster.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Owner {
-    Ours,
-    /// The driver can also list them.
-    OursWithListing,
-    Another,
-}
-
-/// A cluster of `size` bound and attached volumes.
-pub async fn fill(size: usize, owner: Owner) -> Result<Cluster> {
-    let listing = [Capability::ListVolumes, Capability::ListVolumesPublishedNodes];
-    let listing = if owner == Owner::OursWithListing { &listing[..] } else { &[] };
-    let mut cluster = Cluster::start(|setup| setup.topology().capabilities(listing)).await?;
-    cluster.add_nodes((size / 20).clamp(1, 5000), 3).await?;
-    let (rig, wire) = (&cluster.rig, &cluster.wire);
-    let driver = if owner == Owner::Another { "another.example.com" } else { rig.driver.name() };
-    each(0..size, async |n| {
-        let (name, claim_name, node) =
-            (format!("pvc-{n:036}"), format!("old-{n}"), format!("node-{}", n % cluster.nodes));
-        let handle = {
-            let mut ledger = rig.driver.ledger();
-            let handle = ledger.seed(&name)?;
-            ledger.volumes.entry(handle.clone()).and_modify(|volume| volume.nodes.extend([node.clone()]));
-            handle
-        };
-        let mut claim = cluster.claim(&claim_name);
-        claim["spec"]["volumeName"] = json!(name);
-        claim["metadata"]["annotations"] = json!({
-            "pv.kubernetes.io/bind-completed": "yes",
-            "pv.kubernetes.io/bound-by-controller": "yes",
-            "volume.kubernetes.io/storage-provisioner": driver,
-            "volume.beta.kubernetes.io/storage-provisioner": driver,
-        });
-        let claim: Value = serde_json::from_str(&wire.send("POST", CLAIMS, &claim).await?)?;
-        let uid = claim["metadata"]["uid"].as_str().context("a claim has no UID")?;
-        wire.create(VOLUMES, replay::volume(driver, &name, &handle, &claim_name, uid)).await?;
-        wire.set_status(VOLUMES, &name, json!({"phase": "Bound"})).await?;
-
-        let mut attachment = cluster.attachment(n, &name);
-        attachment["spec"]["attacher"] = json!(driver);
-        merge(&mut attachment, replay::attachment_marks(driver, &node));
-        wire.create(ATTACHMENTS, attachment).await?;
-        wire.set_status(ATTACHMENTS, &name, replay::attached()).await
-    })
-    .await?;
-    Ok(cluster)
-}
 
 pub async fn start_and_relist(cluster: &Cluster, who: &Contender) -> Result<Figures> {
     let (running, first) = first_volume(cluster, || who.spawn(&cluster.rig)).await?;
@@ -127,7 +77,7 @@ async fn commands(cluster: &Cluster, who: &Contender) -> Result<Figures> {
     for (figure, args) in [
         ("`sutler status`", &["status"][..]),
         ("`sutler preflight swap-in`", &["preflight", "swap-in", "--driver", driver, "--service-account", "sidecar"]),
-        ("`sutler explain`", &["explain", policy, "--claim", "old-0"]),
+        ("`sutler explain`", &["explain", policy, "--claim", &claim_name(0)]),
         ("`sutler diff`", &["diff", policy, "--against", policy, "--driver", driver]),
         ("`sutler preflight rollback`", &["preflight", "rollback", "--driver", driver]),
     ] {
