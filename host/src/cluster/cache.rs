@@ -236,11 +236,12 @@ impl<T: Object> Cache<T> {
         let position = self.store.lock().position;
         let mut watch = Watch::open(&self.resource, position, WATCH_SECONDS).await?;
         self.health.send_replace(Health::Watching);
-        while let Some(Event::<T> { r#type, object }) = watch.next().await? {
+        while let Some(Event::<T> { r#type, mut object }) = watch.next().await? {
             self.store.lock().position = object.meta().resource_version;
             match r#type {
                 EventType::Added | EventType::Modified => self.apply(object, Origin::Server),
                 EventType::Deleted => {
+                    object.trim(&self.driver);
                     let change = self.store.lock().delete(object);
                     self.tell(change);
                 }
