@@ -31,8 +31,6 @@ const DEADLINE: Duration = Duration::from_secs(35);
 /// Enough to keep a distant API server busy. Each costs a connection.
 const IN_FLIGHT: usize = 32;
 const FIRST_PAGE: u32 = 200;
-/// Later pages are sized in bytes: each costs etcd a count of all that follows, and a Node is as large as thirty claims.
-const PAGE_BYTES: usize = 2 << 20;
 
 /// The client's settings: from a kubeconfig, or else the pod's service account.
 pub async fn configure(kubeconfig: Option<&Path>, master: Option<http::Uri>) -> anyhow::Result<Config> {
@@ -197,6 +195,13 @@ pub struct Page<T> {
 pub struct PageMeta {
     pub resource_version: Version,
     r#continue: String,
+    remaining_item_count: usize,
+}
+
+/// A page is sized in bytes, since a Node may be as large as thirty claims. But etcd counts all that follows each page,
+/// so a long list takes larger ones, or its cost would grow with the square of its length.
+fn page_size(item_bytes: usize, total: usize) -> u32 {
+    ((2 << 20) / item_bytes.max(1)).max(total / 25).clamp(20, 10_000) as u32
 }
 
 type Built = std::result::Result<Request<Vec<u8>>, kube::core::request::Error>;
@@ -223,6 +228,13 @@ impl Resource {
         Ok(self.clone().named(name).list().await?.pop())
     }
 
+    /// The collection's resource version as of now.
+    pub async fn version(&self) -> Result<Version> {
+        let mut version = Version(0);
+        self.clone().named("-").pages(|page: Page<IgnoredAny>| version = page.metadata.resource_version).await?;
+        Ok(version)
+    }
+
     pub async fn list<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         let mut items = Vec::new();
         self.each(|item| items.push(item)).await?;
@@ -236,13 +248,14 @@ impl Resource {
 
     /// Visits the pages of one consistent list, which reflects every write that came before it.
     pub async fn pages<T: DeserializeOwned>(&self, mut visit: impl FnMut(Page<T>)) -> Result<()> {
-        let mut parameters = self.selector.clone().limit(FIRST_PAGE);
+        let (mut parameters, mut total) = (self.selector.clone().limit(FIRST_PAGE), None);
         loop {
             let body = self.fetch("list", self.requests.list(&parameters)).await?;
             let page = serde_json::from_slice(&body).or_else(|_| self.readable_part(&body));
             let mut page = page.map_err(|error| self.failure("list", None, &error))?;
             let next = std::mem::take(&mut page.metadata.r#continue);
-            parameters.limit = Some((page.items.len() * PAGE_BYTES / body.len()).clamp(20, 5000) as u32);
+            let total = *total.get_or_insert(page.metadata.remaining_item_count);
+            parameters.limit = Some(page_size(body.len() / page.items.len().max(1), total));
             drop(body);
             visit(page);
             if next.is_empty() {
@@ -413,4 +426,16 @@ fn unchecked(mut request: Request<Vec<u8>>) -> Built {
 
 fn to_json(object: &impl Serialize) -> std::result::Result<Vec<u8>, kube::core::request::Error> {
     serde_json::to_vec(object).map_err(kube::core::request::Error::SerializeBody)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_page_is_about_two_mebibytes_unless_the_list_is_long() {
+        for (item_bytes, total, size) in
+            [(2048, 20_000, 1024), (2048, 200_000, 8000), (32_768, 1000, 64), (1 << 20, 300, 20), (0, 0, 10_000)]
+        {
+            assert_eq!(super::page_size(item_bytes, total), size, "{item_bytes} {total}");
+        }
+    }
 }

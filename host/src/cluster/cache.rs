@@ -5,9 +5,9 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     task::AbortHandle,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -18,6 +18,8 @@ use super::{
 use crate::objects::{Index, Object, Text, Version};
 
 const WATCH_SECONDS: u32 = 120;
+/// How long [`Cache::catch_up`] waits for the watch.
+const LAG: Duration = Duration::from_millis(200);
 
 /// Told of each change, as the object before and after.
 type Listener<T> = Arc<dyn Fn(Option<&T>, Option<&T>) + Send + Sync>;
@@ -29,6 +31,10 @@ pub struct Cache<T> {
     listeners: Mutex<Arc<[Listener<T>]>>,
     watcher: Mutex<Option<AbortHandle>>,
     health: watch::Sender<Health>,
+    /// Told after each event of the watch.
+    advanced: Notify,
+    /// The server's version, and when it was asked for.
+    probe: tokio::sync::Mutex<Option<(Version, Instant)>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -62,6 +68,8 @@ impl<T: Object> Cache<T> {
             listeners: Mutex::default(),
             watcher: Mutex::default(),
             health: watch::Sender::new(Health::Listing),
+            advanced: Notify::new(),
+            probe: <_>::default(),
         })
     }
 
@@ -134,6 +142,30 @@ impl<T: Object> Cache<T> {
     /// The version up to which the listeners have been told everything; `None` unless the watch is open.
     pub fn position(&self) -> Option<Version> {
         (*self.health.borrow() == Health::Watching).then(|| self.store.lock().position)
+    }
+
+    /// Tries to show that the cache holds every write that ended before this call. Callers share one request for the
+    /// server's version, which the watch passes only while objects of this kind keep changing.
+    pub async fn catch_up(&self, api: &Api) -> api::Result<bool> {
+        let (called, mut probe) = (Instant::now(), self.probe.lock().await);
+        let version = match *probe {
+            Some((version, asked)) if asked > called => version,
+            _ => {
+                let asked = Instant::now();
+                probe.insert((api.all::<T>().version().await?, asked)).0
+            }
+        };
+        drop(probe);
+        let passed = async {
+            loop {
+                let advanced = self.advanced.notified();
+                if self.position() >= Some(version) {
+                    return;
+                }
+                advanced.await;
+            }
+        };
+        Ok(timeout(LAG, passed).await.is_ok())
     }
 
     /// The version of the latest list, before which the listeners may have missed something.
@@ -228,6 +260,7 @@ impl<T: Object> Cache<T> {
         self.resource.pages(take).await?;
         let gone = self.store.lock().end_list();
         gone.into_iter().for_each(|object| self.tell((Some(object), None)));
+        release_pages();
         Ok(())
     }
 
@@ -247,7 +280,16 @@ impl<T: Object> Cache<T> {
                 }
                 EventType::Bookmark | EventType::Error => {}
             }
+            self.advanced.notify_waiters();
         }
         Ok(())
     }
+}
+
+/// Gives the memory that a list's pages took back to the system, which glibc would otherwise keep.
+#[allow(unsafe_code)]
+fn release_pages() {
+    // SAFETY: it takes no pointer, and touches only memory that is free.
+    #[cfg(target_env = "gnu")]
+    let _ = unsafe { libc::malloc_trim(0) };
 }

@@ -11,6 +11,7 @@ pub struct Caller {
     driver: Arc<Driver>,
     term: Arc<Term>,
     deadline: Duration,
+    workers: usize,
     permits: Semaphore,
 }
 
@@ -48,11 +49,16 @@ impl Turn<'_> {
 
 impl Caller {
     pub fn new(driver: &Arc<Driver>, term: &Arc<Term>, deadline: Duration, workers: usize) -> Self {
-        Self { driver: driver.clone(), term: term.clone(), deadline, permits: Semaphore::new(workers) }
+        Self { driver: driver.clone(), term: term.clone(), deadline, workers, permits: Semaphore::new(workers) }
     }
 
     pub async fn turn(&self) -> Turn<'_> {
         Turn { caller: self, _permit: self.permits.acquire().await.ok() }
+    }
+
+    /// How many turns are taken.
+    pub fn busy(&self) -> usize {
+        self.workers - self.permits.available_permits()
     }
 
     /// Fails if a call made now would not be sent.

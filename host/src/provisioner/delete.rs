@@ -12,7 +12,7 @@ use super::{
     prepare::lacks,
 };
 use crate::{
-    cluster::api::{ApiError, found, without_finalizers},
+    cluster::api::{self, ApiError, found, without_finalizers},
     csi::{Capability, Secrets, proto},
     metrics,
     objects::{
@@ -22,6 +22,9 @@ use crate::{
     plan::{Reclaim, Refusal, SecretUse, secrets},
     queue::Next,
 };
+
+/// With this many deletes under way, their own writes keep the watch moving.
+const BACKLOG: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
@@ -141,7 +144,7 @@ impl Provisioner {
 
     /// Deletes the backend's volume, or says when to look at the PV again instead.
     async fn empty(&self, volume: &Arc<Volume>) -> Result<Option<Next>, Failure> {
-        let (name, cluster) = (&volume.metadata.name, self.cluster());
+        let name = &volume.metadata.name;
         let Some(handle) = volume.handle(&self.driver) else {
             return Err(match volume.spec.csi {
                 None => Failure::in_tree("volume", &format!("PV {name}")),
@@ -169,17 +172,24 @@ impl Provisioner {
         self.deletes.check()?;
         self.ensure_detached(name).await?;
         // The cache may be behind, and this cannot be undone.
-        match cluster.api.all::<Volume>().get::<Volume>(name).await? {
-            Some(live) if !differs(volume, &live) => {}
-            Some(live) => {
-                cluster.volumes.wrote(live);
-                return Ok(Some(Next::RetryWithin(Duration::from_secs(1))));
-            }
+        match self.current(name).await? {
+            Some(now) if !differs(volume, &now) => {}
+            Some(_) => return Ok(Some(Next::RetryWithin(Duration::from_secs(1)))),
             None => return Ok(Some(Next::Done)),
         }
         turn.delete_volume(proto::DeleteVolumeRequest { volume_id: handle.to_string(), ..<_>::default() }, &secrets)
             .await?;
         Ok(None)
+    }
+
+    /// The PV with every edit that ended before this call. In a backlog, one request shows that for many.
+    async fn current(&self, name: &str) -> api::Result<Option<Arc<Volume>>> {
+        let cluster = self.cluster();
+        if self.deletes.busy() >= BACKLOG && cluster.volumes.catch_up(&cluster.api).await? {
+            return Ok(cluster.volumes.get(name));
+        }
+        let live: Option<Volume> = cluster.api.all::<Volume>().get(name).await?;
+        Ok(live.inspect(|live| cluster.volumes.wrote(live.clone())).map(Arc::new))
     }
 
     /// Carries out the policy's answer, unless that is to delete.

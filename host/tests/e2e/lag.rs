@@ -93,6 +93,32 @@ async fn a_pv_that_was_just_set_to_retain_is_kept() -> Result<()> {
     Ok(())
 }
 
+/// In a backlog the PVs are not read one by one.
+#[tokio::test]
+async fn a_pv_that_was_set_to_retain_in_a_backlog_is_kept() -> Result<()> {
+    const VOLUMES: usize = 40;
+    let (rig, proxy, sutler) = behind_proxy("lag-backlog").await?;
+    let claims = rig.claims("data", VOLUMES).await?;
+    let volumes = in_parallel(claims.iter().map(|claim| rig.bound(claim))).await?;
+    journal_is_empty(&rig).await?;
+    let is_read =
+        |request: &ApiRequest| request.resource == "persistentvolumes" && matches!(request.verb, "get" | "list");
+    let checks = proxy.on(is_read, ApiFault::Hang);
+    in_parallel(claims.iter().map(async |claim| rig.delete::<PersistentVolumeClaim>(&claim.name_any()).await)).await?;
+    sutler.metric_until("sutler_queue_depth", &[("operation", "delete")], |depth| depth == VOLUMES as f64).await?;
+
+    proxy.lag("persistentvolumes");
+    let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+    let kept: Vec<_> = volumes.iter().step_by(2).map(ResourceExt::name_any).collect();
+    in_parallel(kept.iter().map(|name| rig.patch::<PersistentVolume>(name, retain.clone()))).await?;
+    checks.lift();
+
+    rig.has_volumes(kept.len()).await?;
+    throughout(QUIET, "the others stay", async || Ok(rig.driver.count(Rpc::Delete) == VOLUMES - kept.len())).await?;
+    assert!(kept.iter().all(|name| rig.driver.ledger().named(name).is_some()));
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_pv_that_was_made_again_under_its_name_is_kept() -> Result<()> {
     let (rig, proxy, _sutler) = behind_proxy("lag-remade").await?;
