@@ -1,7 +1,10 @@
 //! Requests to the API server. Each has a deadline, few are in flight at once, a 429 slows them all,
 //! and a failure names its verb and resource.
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+mod error;
+mod list;
+
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use http::{Method, Request, Response, StatusCode, header};
@@ -14,7 +17,7 @@ use kube::{
 };
 use prost::bytes::Bytes;
 use serde::{
-    Deserialize, Serialize,
+    Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::{Value, json, value::RawValue};
@@ -23,6 +26,10 @@ use tokio::{
     time::{Instant, timeout},
 };
 
+pub use self::{
+    error::{ApiError, Result, found},
+    list::Page,
+};
 use super::pace::Pace;
 use crate::objects::{Kind, Meta, Object, Version};
 
@@ -30,7 +37,6 @@ use crate::objects::{Kind, Meta, Object, Version};
 const DEADLINE: Duration = Duration::from_secs(35);
 /// Enough to keep a distant API server busy. Each costs a connection.
 const IN_FLIGHT: usize = 32;
-const FIRST_PAGE: u32 = 200;
 
 /// The client's settings: from a kubeconfig, or else the pod's service account.
 pub async fn configure(kubeconfig: Option<&Path>, master: Option<http::Uri>) -> anyhow::Result<Config> {
@@ -44,57 +50,6 @@ pub async fn configure(kubeconfig: Option<&Path>, master: Option<http::Uri>) -> 
     };
     config.cluster_url = master.unwrap_or(config.cluster_url);
     Ok(config)
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub struct ApiError {
-    verb: &'static str,
-    resource: String,
-    /// `None` when no answer came, so a write may yet land.
-    pub code: Option<u16>,
-    message: String,
-}
-
-impl ApiError {
-    pub fn is_not_found(&self) -> bool {
-        self.code == Some(404)
-    }
-
-    /// A stale resource version, or a name that is taken.
-    pub fn is_conflict(&self) -> bool {
-        self.code == Some(409)
-    }
-
-    /// The server's history does not reach the version: it has expired (410) or is unknown, as after a restore (504).
-    pub fn is_beyond_history(&self) -> bool {
-        matches!(self.code, Some(410 | 504))
-    }
-
-    pub fn is_forbidden(&self) -> bool {
-        self.code == Some(403)
-    }
-}
-
-impl fmt::Display for ApiError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { verb, resource, message, .. } = self;
-        // Admission also answers 403; only the authoriser says what the user cannot do.
-        if self.is_forbidden() && message.contains(&format!("cannot {verb} ")) {
-            write!(f, "missing permission to {verb} {resource}: {message}")
-        } else {
-            write!(f, "cannot {verb} {resource}: {message}")
-        }
-    }
-}
-
-pub type Result<T> = std::result::Result<T, ApiError>;
-
-/// Turns "not found" into `None`.
-pub fn found<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.is_not_found() => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 /// The metadata of a [patch](Resource::patch) that removes these finalizers.
@@ -183,27 +138,6 @@ pub struct Resource {
     selector: ListParams,
 }
 
-/// Part of a list.
-#[derive(Deserialize)]
-pub struct Page<T> {
-    pub metadata: PageMeta,
-    pub items: Vec<T>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PageMeta {
-    pub resource_version: Version,
-    r#continue: String,
-    remaining_item_count: usize,
-}
-
-/// A page is sized in bytes, since a Node may be as large as thirty claims. But etcd counts all that follows each page,
-/// so a long list takes larger ones, or its cost would grow with the square of its length.
-fn page_size(item_bytes: usize, total: usize) -> u32 {
-    ((2 << 20) / item_bytes.max(1)).max(total / 25).clamp(20, 10_000) as u32
-}
-
 type Built = std::result::Result<Request<Vec<u8>>, kube::core::request::Error>;
 
 impl Resource {
@@ -221,55 +155,6 @@ impl Resource {
 
     pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         found(self.call("get", self.at_name(name, |name| self.requests.get(name, &GetParams::default()))).await)
-    }
-
-    /// Like [`Self::get`], for a resource on which the stock roles need only `list`.
-    pub async fn find<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        Ok(self.clone().named(name).list().await?.pop())
-    }
-
-    /// The collection's resource version as of now.
-    pub async fn version(&self) -> Result<Version> {
-        let mut version = Version(0);
-        self.clone().named("-").pages(|page: Page<IgnoredAny>| version = page.metadata.resource_version).await?;
-        Ok(version)
-    }
-
-    pub async fn list<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        let mut items = Vec::new();
-        self.each(|item| items.push(item)).await?;
-        Ok(items)
-    }
-
-    /// Visits every object, holding one page at a time.
-    pub async fn each<T: DeserializeOwned>(&self, mut visit: impl FnMut(T)) -> Result<()> {
-        self.pages(|page| page.items.into_iter().for_each(&mut visit)).await
-    }
-
-    /// Visits the pages of one consistent list, which reflects every write that came before it.
-    pub async fn pages<T: DeserializeOwned>(&self, mut visit: impl FnMut(Page<T>)) -> Result<()> {
-        let (mut parameters, mut total) = (self.selector.clone().limit(FIRST_PAGE), None);
-        loop {
-            let body = self.fetch("list", self.requests.list(&parameters)).await?;
-            let page = serde_json::from_slice(&body).or_else(|_| self.readable_part(&body));
-            let mut page = page.map_err(|error| self.failure("list", None, &error))?;
-            let next = std::mem::take(&mut page.metadata.r#continue);
-            let total = *total.get_or_insert(page.metadata.remaining_item_count);
-            parameters.limit = Some(page_size(body.len() / page.items.len().max(1), total));
-            drop(body);
-            visit(page);
-            if next.is_empty() {
-                return Ok(());
-            }
-            parameters.continue_token = Some(next);
-        }
-    }
-
-    /// Parses a page item by item, so that an odd one fails alone.
-    fn readable_part<T: DeserializeOwned>(&self, body: &[u8]) -> serde_json::Result<Page<T>> {
-        let Page::<&RawValue> { metadata, items } = serde_json::from_slice(body)?;
-        let parse = |item: &RawValue| serde_json::from_str(item.get()).inspect_err(|e| self.pass_over(item, e)).ok();
-        Ok(Page { metadata, items: items.into_iter().filter_map(parse).collect() })
     }
 
     /// Says why an object of a list or a watch is ignored.
@@ -426,16 +311,4 @@ fn unchecked(mut request: Request<Vec<u8>>) -> Built {
 
 fn to_json(object: &impl Serialize) -> std::result::Result<Vec<u8>, kube::core::request::Error> {
     serde_json::to_vec(object).map_err(kube::core::request::Error::SerializeBody)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_page_is_about_two_mebibytes_unless_the_list_is_long() {
-        for (item_bytes, total, size) in
-            [(2048, 20_000, 1024), (2048, 200_000, 8000), (32_768, 1000, 64), (1 << 20, 300, 20), (0, 0, 10_000)]
-        {
-            assert_eq!(super::page_size(item_bytes, total), size, "{item_bytes} {total}");
-        }
-    }
 }
