@@ -23,6 +23,8 @@ lint: debug
 	cargo fmt --all --check
 	cargo clippy $(ALL) --all-targets -- --deny warnings
 	cargo clippy $(ALL) --test stock -- --deny warnings
+	$(KIT) wasm-cargo clippy --workspace --exclude sutler --exclude sutler-kit \
+		--target wasm32-unknown-unknown --target-dir target/wasm -- --deny warnings
 	$(KIT) tool shellcheck $(SCRIPTS)
 	$(MAKE) --directory plugins/examples/python lint
 

@@ -64,13 +64,8 @@ impl Attacher {
     pub(super) fn next_of(&self, name: &str) -> Option<Arc<Attachment>> {
         let live = self.cluster().attachments.get(name);
         let Some(vanished) = self.cluster().vanished.lock().get(name).cloned() else { return live };
-        if vanished
-            .spec
-            .source
-            .persistent_volume_name
-            .as_ref()
-            .is_some_and(|pv| self.cluster().volumes.get(pv).is_none())
-        {
+        let volume = vanished.spec.source.persistent_volume_name.as_ref();
+        if volume.is_some_and(|name| self.cluster().volumes.get(name).is_none()) {
             // Nothing says any more which disk it was. A predecessor detached it before it let the PV go.
             self.finish(&vanished);
             return live;

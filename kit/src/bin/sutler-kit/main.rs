@@ -32,6 +32,11 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<String>,
     },
+    /// Run a cargo that can build for WebAssembly
+    WasmCargo {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
     /// Serve a CSI driver whose volumes are directories, and print its calls
     Driver {
         /// The Unix socket to listen on
@@ -63,6 +68,7 @@ async fn run(task: Task) -> Result<ExitCode> {
         Task::Demo { sutler, keep } => return demo::run(&sutler, keep).await,
         Task::Plugins => println!("The plugins are in {}", plugins::bundled()?.display()),
         Task::Tool { program, args } => return Err(Command::new(tools::find(&program)?).args(args).exec().into()),
+        Task::WasmCargo { args } => return Err(tools::wasm_cargo()?.args(args).exec().into()),
         Task::Driver { socket, root, name, node_id } => {
             let stopped = stop_signal()?;
             let mut options =
