@@ -72,10 +72,17 @@ pub async fn provision(cluster: &Cluster, who: &Contender, size: usize) -> Resul
     backlog.drain(cluster, || who.spawn(&cluster.rig), async || Ok(cluster.wire.count(VOLUMES).await? == size)).await
 }
 
-/// Both provisioners have 100 workers by default.
-pub async fn slow_driver(who: &Contender, size: usize) -> Result<Figures> {
-    let cluster = Cluster::start(|setup| setup).await?;
-    cluster.rig.driver.on(Rpc::Create, Fault::Delay(Duration::from_secs(1)));
+/// Provisions with a driver that takes `delay` a call. Both provisioners have 100 workers.
+pub async fn first_phase(who: &Contender, size: usize, delay: Duration) -> Result<Figures> {
+    let mut cluster = Cluster::start(|setup| setup).await?;
+    cluster.add_nodes(NODES, 3).await?;
+    if !delay.is_zero() {
+        cluster.rig.driver.on(Rpc::Create, Fault::Delay(delay));
+    }
     let phase = provision(&cluster, who, size).await?;
-    Ok(vec![("Provision", "s", phase.done), ("Sidecar CPU", "s", phase.cpu)])
+    Ok(vec![
+        ("Provision", "s", phase.done),
+        ("Start to first call", "s", phase.first_call),
+        ("Sidecar CPU", "s", phase.cpu),
+    ])
 }

@@ -16,7 +16,7 @@ mod scale;
 mod steady;
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
@@ -51,6 +51,8 @@ struct Options {
 enum Scenario {
     /// The life of 5,000 volumes, beside unthrottled stock and the bare writes
     Life,
+    /// The first phase of that life alone, which is quick enough for many runs
+    Provision,
     /// The life of 100 volumes, beside stock with its default flags
     Shipped,
     /// The life of 200 volumes, with the EBS chart's rate limit on both
@@ -86,7 +88,7 @@ impl Scenario {
 
     fn default_size(self) -> u32 {
         match self {
-            Self::Life | Self::Topology => 5000,
+            Self::Life | Self::Provision | Self::Topology => 5000,
             Self::Shipped => 100,
             Self::Throttled | Self::Latency => 200,
             Self::Slow => 2000,
@@ -128,7 +130,8 @@ impl Scenario {
                 let figures = match (self, &filled) {
                     (Self::Reconcile, Some(cluster)) => scale::reconcile(cluster, &who).await?,
                     (_, Some(cluster)) => scale::start_and_relist(cluster, &who).await?,
-                    (Self::Slow, _) => life::slow_driver(&who, size).await?,
+                    (Self::Provision, _) => life::first_phase(&who, size, Duration::ZERO).await?,
+                    (Self::Slow, _) => life::first_phase(&who, size, Duration::from_secs(1)).await?,
                     (Self::Latency, _) => steady::latency(&who, size).await?,
                     (Self::Idle, _) => steady::idle(&who, size).await?,
                     (Self::Churn, _) => steady::churn(&who, size).await?,
