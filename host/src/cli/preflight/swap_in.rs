@@ -54,6 +54,28 @@ struct Signs {
     attaches: bool,
     topology: bool,
     capacity: bool,
+    claims: ClaimSigns,
+}
+
+/// What the claims of those classes ask for.
+#[derive(Default)]
+struct ClaimSigns {
+    snapshots: bool,
+    attributes_classes: bool,
+    other_namespaces: bool,
+    /// Those that wait for an in-tree volume.
+    in_tree: Vec<String>,
+}
+
+impl ClaimSigns {
+    fn note(&mut self, claim: &Claim, is_in_tree: bool) {
+        self.attributes_classes |= !claim.spec.volume_attributes_class_name.is_empty();
+        if let Some(source) = claim.source() {
+            self.snapshots |= source.kind == "VolumeSnapshot";
+            self.other_namespaces |= *claim.namespace_of(source) != claim.metadata.namespace;
+        }
+        self.in_tree.extend((is_in_tree && claim.is_unbound()).then(|| format!("claim {claim}")));
+    }
 }
 
 impl Arguments {
@@ -78,8 +100,16 @@ impl Arguments {
             api.all::<Attachment>().each(|found: Attachment| attaches |= *found.spec.attacher == driver).await?;
         }
         let topology = list::<CsiNode>(api).await?.iter().any(|node| !node.topology_keys(driver).is_empty());
+        let mut claims = ClaimSigns::default();
+        let note = |claim: Claim| {
+            if let Some(class) = classes.iter().find(|class| *class.metadata.name == *claim.class_name()) {
+                claims.note(&claim, class.provisioner != driver);
+            }
+        };
+        api.all::<Claim>().each(note).await?;
         Ok(Signs {
             classes,
+            claims,
             attaches,
             topology,
             capacity: spec.is_some_and(|spec| spec.storage_capacity == Some(true)),
@@ -129,6 +159,13 @@ impl Arguments {
         let (named_secrets, any_secret) = secrets(&signs.classes);
         let needed = |applies, what, wanted| (applies, what, wanted, Level::Blocker, "Grant these before the swap.");
         let optional = |applies, what, wanted, advice| (applies, what, wanted, Level::Warning, advice);
+        let in_use = |applies, what, wanted| {
+            optional(provisions && applies, what, wanted, "Some claims use this. New ones that do would stay Pending.")
+        };
+        // The other verbs only protect a snapshot during its restore.
+        let mut snapshots = account.wants(shipped!("snapshots"))?;
+        snapshots.retain(|wanted| wanted.verb.as_deref() == Some("get"));
+        let ClaimSigns { attributes_classes, other_namespaces, .. } = signs.claims;
         let checks = [
             needed(provisions, "provision", provisioner),
             needed(true, "hold Leases and the journal", account.wants(shipped!("leases"))?),
@@ -137,6 +174,9 @@ impl Arguments {
             needed(!named_secrets.is_empty(), "read the classes' secrets", named_secrets),
             needed(attaches, "attach", except(shipped!("attacher"), "events")?),
             needed(attaches && self.detach_guard, "guard detaches", account.wants(shipped!("detach-guard"))?),
+            in_use(signs.claims.snapshots, "restore snapshots", snapshots),
+            in_use(attributes_classes, "read VolumeAttributesClasses", account.wants(shipped!("attributes-classes"))?),
+            in_use(other_namespaces, "use sources in other namespaces", account.wants(shipped!("cross-namespace"))?),
             optional(
                 any_secret,
                 "read secrets in any namespace",
@@ -172,9 +212,8 @@ impl Arguments {
             let note =
                 |pv: AnyVolume| used.extend(pv.spec.contains_key(field).then(|| format!("PV {}", pv.metadata.name)));
             api.all::<Volume>().each(note).await?;
-            let waits = |claim: &Claim| claim.is_unbound() && classes.iter().any(|class| class == claim.class_name());
-            api.all::<Claim>().each(|claim| used.extend(waits(&claim).then(|| format!("claim {claim}")))).await?;
         }
+        used.extend(signs.claims.in_tree.iter().cloned());
         Ok(vec![
             Finding::new(
                 "In-tree volumes",

@@ -32,6 +32,16 @@ async fn swap_in_names_missing_permissions_and_in_tree_volumes() -> Result<()> {
     desk.sutler(&format!("{check} --detach-guard=false")).await?.exits(0);
     rig.grant(&["detach-guard"]).await?;
 
+    let reads = ["get volumesnapshotcontents", "get volumeattributesclasses"];
+    let before = desk.sutler(&check).await?.exits(0).out;
+    assert!(!reads.iter().any(|read| before.contains(read)), "{before}");
+    let snapshot = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "nightly"});
+    rig.claim("restored").spec(json!({"dataSource": snapshot, "volumeAttributesClassName": "gold"})).create().await?;
+    desk.sutler(&check).await?.exits(0).says(&reads);
+    rig.grant(&["snapshots", "attributes-classes"]).await?;
+    let passed = format!("ok       Permissions of {}/sidecar to restore snapshots", rig.name);
+    desk.sutler(&check).await?.exits(0).says(&[&passed]);
+
     let old = rig.scoped("old");
     rig.class(&old).with(json!({"provisioner": "kubernetes.io/cinder"})).create().await?;
     desk.sutler(&check).await?.exits(0).says(&["warning  In-tree classes", "list namespaces", "It is safe to swap in"]);
