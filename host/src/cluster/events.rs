@@ -30,6 +30,8 @@ const MAX_MESSAGE_BYTES: usize = 2048;
 /// which is still often enough to keep the event from expiring.
 const FREE_REPEATS: u32 = 25;
 const REPEAT_INTERVAL: Duration = Duration::from_secs(240);
+/// How long each event holds back while real work is queueing for the API server.
+const GIVE_WAY: Duration = Duration::from_millis(40);
 
 /// The object that an event is about.
 #[derive(Clone, Hash)]
@@ -63,6 +65,13 @@ struct Inner {
 struct State {
     waiting: VecDeque<Event>,
     series: HashMap<u64, Series>,
+}
+
+impl State {
+    /// How many more events to send at once, because the queue is nearing its limit.
+    fn pressure(&self) -> usize {
+        self.waiting.len().saturating_sub(MAX_WAITING / 2) / 500
+    }
 }
 
 struct Event {
@@ -161,8 +170,7 @@ impl Inner {
     /// Beside real work, events take a small share of the API server, and more only as the queue nears its limit.
     fn next(&self, sending: usize) -> Option<(Event, Series)> {
         let state = &mut *self.state.lock();
-        let pressure = state.waiting.len().saturating_sub(MAX_WAITING / 2) / 500;
-        if sending >= pressure + if self.api.is_busy() { 2 } else { 16 } {
+        if sending >= state.pressure() + if self.api.is_busy() { 2 } else { 16 } {
             return None;
         }
         let Some(event) = state.waiting.pop_front() else {
@@ -176,6 +184,9 @@ impl Inner {
     }
 
     async fn send(&self, event: Event, series: Series) -> api::Result<()> {
+        if self.api.is_saturated() && self.state.lock().pressure() == 0 {
+            sleep(GIVE_WAY).await;
+        }
         loop {
             match self.write(&event, series).await {
                 // An outage is waited out; a refusal would only be repeated.

@@ -44,7 +44,6 @@ impl Batch {
     const REMOVALS_WAIT: Duration = Duration::from_millis(300);
     /// A settled entry must be gone within a second, write included.
     const LATEST: Duration = Duration::from_millis(700);
-    const FULL: usize = 50;
 
     pub fn new(workers: usize) -> Self {
         Self { workers, waiting: 0, first_and_last: None, recent: HashMap::new(), in_burst: false, hurried: false }
@@ -73,7 +72,7 @@ impl Batch {
     fn due(&self, dirty_since: Instant) -> Instant {
         match self.first_and_last {
             None => dirty_since + Self::REMOVALS_WAIT,
-            Some((first, _)) if self.hurried || self.waiting >= self.workers.min(Self::FULL) => first,
+            Some((first, _)) if self.hurried || self.waiting >= self.workers => first,
             // Every worker has a claim that is already entered, so those that wait lose nothing.
             Some(_) if self.recent.len() >= self.waiting + self.workers => dirty_since + Self::LATEST,
             Some((first, _)) if !self.in_burst => first,

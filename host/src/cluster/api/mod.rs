@@ -102,6 +102,11 @@ impl Api {
         self.permits.available_permits() < IN_FLIGHT
     }
 
+    /// Whether real work has as many requests in flight as it may.
+    pub fn is_saturated(&self) -> bool {
+        self.permits.available_permits() == 0
+    }
+
     /// The objects of a kind in `namespace`, or in the whole cluster if that is empty.
     pub fn at(&self, kind: Kind, namespace: &str) -> Resource {
         self.resource(kind.api_version, kind.plural, namespace)
