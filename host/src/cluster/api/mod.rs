@@ -1,18 +1,17 @@
 //! Requests to the API server. Each has a deadline, few are in flight at once, a 429 slows them all,
 //! and a failure names its verb and resource.
 
+mod client;
 mod error;
 mod list;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::Context;
 use http::{Method, Request, Response, StatusCode, header};
 use kube::{
     Client, Config,
     api::{GetParams, ListParams, Patch, PatchParams, PostParams, WatchParams},
     client::Body,
-    config::{KubeConfigOptions, Kubeconfig},
     core::Status,
 };
 use prost::bytes::Bytes;
@@ -27,6 +26,7 @@ use tokio::{
 };
 
 pub use self::{
+    client::configure,
     error::{ApiError, Result, found},
     list::Page,
 };
@@ -37,20 +37,6 @@ use crate::objects::{Kind, Meta, Object, Version};
 const DEADLINE: Duration = Duration::from_secs(35);
 /// Enough to keep a distant API server busy. Each costs a connection.
 const IN_FLIGHT: usize = 32;
-
-/// The client's settings: from a kubeconfig, or else the pod's service account.
-pub async fn configure(kubeconfig: Option<&Path>, master: Option<http::Uri>) -> anyhow::Result<Config> {
-    let mut config = match (kubeconfig, &master) {
-        (Some(path), _) => {
-            let file = Kubeconfig::read_from(path).with_context(|| format!("cannot read {}", path.display()))?;
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
-        }
-        (None, Some(url)) => Config::new(url.clone()),
-        (None, None) => Config::incluster().context("not running in a pod, and no --kubeconfig was given")?,
-    };
-    config.cluster_url = master.unwrap_or(config.cluster_url);
-    Ok(config)
-}
 
 /// The metadata of a [patch](Resource::patch) that removes these finalizers.
 pub fn without_finalizers(finalizers: &[&str]) -> Value {
@@ -76,12 +62,9 @@ enum Lane {
 }
 
 impl Api {
-    pub fn new(mut config: Config) -> anyhow::Result<Self> {
-        // The library would retry for minutes, far past any deadline of ours.
-        config.default_retry = false;
-        config.headers.push((header::USER_AGENT, concat!("sutler/", env!("CARGO_PKG_VERSION")).try_into()?));
+    pub fn new(config: Config) -> anyhow::Result<Self> {
         let permits = Arc::new(Semaphore::new(IN_FLIGHT));
-        Ok(Self { client: config.try_into()?, pace: Arc::new(Pace::new(0., 0)), permits, lane: Lane::Work })
+        Ok(Self { client: client::build(config)?, pace: Arc::new(Pace::new(0., 0)), permits, lane: Lane::Work })
     }
 
     /// This client with a rate limit of its own.
